@@ -1,0 +1,1 @@
+"""Diff, classification, impact, routing and the gate. Pure but for reading git."""

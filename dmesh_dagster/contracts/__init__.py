@@ -1,0 +1,1 @@
+"""ODCS files to one frozen, normalised model. Nothing else reads raw ODCS."""

@@ -1,0 +1,52 @@
+"""Where something is written, and what is wrong with it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from dmesh_dagster.errors import location
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+
+
+@dataclass(frozen=True)
+class Place:
+    file: Path
+    line: int
+    path: str = ""  # such as schema.subscriptions.quality[2]
+
+    def __str__(self) -> str:
+        return location(self.file, self.line)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault in a contract or a mesh file. The message gives the cause and the fix."""
+
+    rule: str
+    severity: Severity
+    place: Place
+    message: str
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "rule": self.rule,
+            "severity": self.severity.value,
+            "file": location(self.place.file),
+            "line": self.place.line,
+            "message": self.message,
+        }
+
+
+@dataclass(frozen=True)
+class Unenforced:
+    """A rule that constrains data but cannot be run."""
+
+    place: Place
+    reason: str
+
+    def to_json(self) -> dict[str, object]:
+        return {"path": self.place.path, "reason": self.reason}

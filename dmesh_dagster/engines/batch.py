@@ -1,0 +1,25 @@
+"""Rows that are waiting for a verdict, as SQL."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Field:
+    """How one declared column is read. Both members are SQL over the batch's relation."""
+
+    raw: str  # the value as it arrived; NULL for a null
+    value: str  # in the contract's type; NULL when `raw` is NULL or does not fit the type
+    exact: bool = False  # every raw value fits, so there is no type to check
+    # Advice on a value that does not fit, such as the setting that would read it.
+    hint: Callable[[str], str | None] = lambda text: None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    relation: str  # SQL that can follow FROM, with the rows in the order that they arrived
+    fields: Mapping[str, Field]  # by the contract's column name; a missing column has none
+    undeclared: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # spellings that were inferred, with the setting that pins each
+    # Where the row at a position (from 0) is: "data.csv:87". It may be slow, so ask sparingly.
+    locate: Callable[[int], str] = lambda position: f"row {position + 1}"

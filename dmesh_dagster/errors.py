@@ -1,0 +1,32 @@
+"""The failure that a user can fix, as opposed to a bug."""
+
+import os
+from pathlib import Path
+
+
+class DmeshError(Exception):
+    """An expected failure. It is shown as a message, never as a traceback."""
+
+    def __init__(
+        self,
+        cause: str,
+        *,
+        fix: str | None = None,
+        file: Path | str | None = None,
+        line: int | None = None,
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.fix = fix
+        self.file = file
+        self.line = line
+
+    def __str__(self) -> str:
+        where = f"{location(self.file, self.line)}: " if self.file else ""
+        return f"{where}{self.cause}" + (f" {self.fix}" if self.fix else "")
+
+
+def location(file: Path | str, line: int | None = None) -> str:
+    """`file:line`, relative to the working directory when the file is under it."""
+    shown = str(file).removeprefix(f"{Path.cwd()}{os.sep}")
+    return f"{shown}:{line}" if line else shown

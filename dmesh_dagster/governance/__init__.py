@@ -1,0 +1,1 @@
+"""Policies, exceptions, access and masking decisions. Pure."""

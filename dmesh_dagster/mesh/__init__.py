@@ -1,0 +1,1 @@
+"""Settings, teams, domains, consumers and the dependency graph."""

@@ -1,0 +1,1 @@
+"""The keys of mesh.yaml, teams/*.yaml and domain.yaml."""

@@ -1,0 +1,31 @@
+"""What all settings share."""
+
+import os
+import re
+
+from pydantic import BaseModel, ConfigDict
+
+from dmesh_dagster.errors import DmeshError
+
+_VARIABLE = re.compile(r"\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
+
+
+class Settings(BaseModel):
+    """Scalars arrive as the text that was typed, and each field gives them their type."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+def expand(text: str) -> str:
+    """Fills in `${VAR}` and `${VAR:-default}`. The result may be a secret: show `text` instead."""
+
+    def value(match: re.Match[str]) -> str:
+        found: str | None = os.environ.get(match["name"]) or match["default"]
+        if found is None:
+            raise DmeshError(
+                f"The environment variable {match['name']} is not set.",
+                fix=f"Set it, or give a default: ${{{match['name']}:-value}}.",
+            )
+        return found
+
+    return _VARIABLE.sub(value, text)

@@ -1,0 +1,48 @@
+"""The top level of each mesh file."""
+
+from dmesh_dagster.mesh.settings.alerting import Alerting, Contact
+from dmesh_dagster.mesh.settings.base import Settings
+from dmesh_dagster.mesh.settings.building import ProductSettings
+from dmesh_dagster.mesh.settings.changing import Changing
+from dmesh_dagster.mesh.settings.sources import SourceSettings
+from dmesh_dagster.mesh.settings.storing import Storing
+
+
+class MeshFile(Settings):
+    name: str
+    authority: Contact
+    """The last step of every escalation."""
+    platform: str | None = None
+    """The platform team. The default is the authority."""
+    privacy: str | None = None
+    """The privacy team. The default is the platform team."""
+    dagster_url: str = "http://127.0.0.1:3000"
+    """Where the Dagster UI is, for links."""
+    alerts: Alerting = Alerting()
+    changes: Changing = Changing()
+    storage: Storing = Storing()
+
+
+class Consumption(Settings):
+    product: str
+    purpose: str
+    columns: tuple[str, ...] | None = None
+    """The columns that the team uses. The default is all."""
+    used_in: tuple[str, ...] = ()
+    """Dashboards and reports that depend on it."""
+
+
+class TeamFile(Settings):
+    oncall: Contact | None = None
+    lead: Contact | None = None
+    manager: Contact | None = None
+    forge: str | None = None
+    """The team's handle on GitHub or GitLab, such as @acme/finance, for CODEOWNERS."""
+    consumes: tuple[Consumption, ...] = ()
+
+
+class DomainFile(Settings):
+    team: str
+    description: str | None = None
+    sources: dict[str, SourceSettings] = {}
+    products: dict[str, ProductSettings] = {}

@@ -1,0 +1,7 @@
+"""Where tables and state are kept, and for how long."""
+
+from dmesh_dagster.mesh.settings.base import Settings
+
+
+class Storing(Settings):
+    pass

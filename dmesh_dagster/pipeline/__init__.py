@@ -1,0 +1,1 @@
+"""Build, validate and publish one product, and measure its SLAs."""

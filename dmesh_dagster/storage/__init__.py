@@ -1,0 +1,1 @@
+"""Iceberg tables, the views over them, and the state database."""
