@@ -1,8 +1,14 @@
 """The verdict on a batch. It holds no sensitive value, so it can be shown and stored."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
 from dmesh_dagster.contracts.findings import Place, Severity, Unenforced
+from dmesh_dagster.errors import location
+
+UNDECLARED = "undeclared"  # the rule of the one warning that opens no incident
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,35 @@ class Violation:
     place: Place | None = None  # of the rule in the contract
     first: str | None = None  # of the first offending row in the data
 
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "table": self.table,
+            "column": self.column,
+            "rule": self.rule,
+            "severity": self.severity.value,
+            "count": self.count,
+            "values": [{"value": each.value, "count": each.count} for each in self.values],
+            "message": self.message,
+            "check": self.check,
+            "first": self.first,
+            **_place_to_json(self.place),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(
+            table=data["table"],
+            column=data["column"],
+            rule=data["rule"],
+            severity=Severity(data["severity"]),
+            count=data["count"],
+            values=tuple(ValueCount(each["value"], each["count"]) for each in data["values"]),
+            message=data["message"],
+            check=data["check"],
+            first=data["first"],
+            place=_place_from_json(data) if data["file"] else None,
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
@@ -35,3 +70,33 @@ class Report:
     @property
     def passed(self) -> bool:
         return all(violation.severity is not Severity.ERROR for violation in self.violations)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "passed": self.passed,
+            "rows": self.rows,
+            "violations": [violation.to_json() for violation in self.violations],
+            "unenforced": [each.to_json() | _place_to_json(each.place) for each in self.unenforced],
+            "notes": list(self.notes),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(
+            rows=data["rows"],
+            violations=tuple(Violation.from_json(each) for each in data["violations"]),
+            unenforced=tuple(
+                Unenforced(_place_from_json(each), each["reason"]) for each in data["unenforced"]
+            ),
+            notes=tuple(data["notes"]),
+        )
+
+
+def _place_to_json(place: Place | None) -> dict[str, Any]:
+    if place is None:
+        return {"path": None, "file": None, "line": None}
+    return {"path": place.path, "file": location(place.file), "line": place.line}
+
+
+def _place_from_json(data: Mapping[str, Any]) -> Place:
+    return Place(Path(data["file"]), data["line"], data["path"])

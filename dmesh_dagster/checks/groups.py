@@ -1,0 +1,108 @@
+"""A table's rules in groups: one a column, and one a table-level rule.
+
+Each group is a Dagster asset check and a JUnit test case, so its name is a plain identifier.
+"""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.contracts.model import Column, Contract, Metric, QualityRule, Table
+
+TABLE_GROUP = "table"  # for what concerns the batch as a whole and has no rule in the contract
+
+
+@dataclass(frozen=True)
+class CheckGroup:
+    name: str
+    description: str
+    blocking: bool  # whether a violation in it can stop a publication
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The group of each part of a table. Quality rules and relationships go by position."""
+
+    columns: Mapping[str, CheckGroup]
+    key: CheckGroup | None  # of a composite primary key
+    quality: Mapping[int, CheckGroup]
+    relationships: Mapping[int, CheckGroup]
+    table: CheckGroup
+
+
+def check_groups(contract: Contract, table: Table) -> tuple[CheckGroup, ...]:
+    groups = group_table(table)
+    return (
+        *groups.columns.values(),
+        *([groups.key] if groups.key else []),
+        *groups.quality.values(),
+        *groups.relationships.values(),
+        groups.table,
+    )
+
+
+def group_table(table: Table) -> Groups:
+    taken: set[str] = set()
+
+    def group(name: str, description: str, blocking: bool = True) -> CheckGroup:
+        stem = unique = _identifier(name)
+        suffix = 1
+        while unique in taken:
+            suffix += 1
+            unique = f"{stem}_{suffix}"
+        taken.add(unique)
+        return CheckGroup(unique, description, blocking)
+
+    whole = group(TABLE_GROUP, "The batch as a whole, and any column that is not declared.")
+    columns = {each.name: group(each.name, _summarise(each)) for each in table.columns}
+    key = None
+    if len(table.primary_key) > 1:
+        key = group("primary_key", f"({', '.join(table.primary_key)}) is unique.")
+    quality = {
+        position: group(
+            rule.name or rule.id or rule.metric.value,
+            rule.description or _summarise_quality(rule.metric, rule),
+            # A query that cannot run blocks, whatever its severity.
+            rule.severity is Severity.ERROR or rule.metric is Metric.SQL,
+        )
+        for position, rule in enumerate(table.quality)
+        if rule.metric
+    }
+    relationships = {
+        position: group(
+            f"{'_'.join(link.columns)}_in_{link.target_table}",
+            f"Each {', '.join(link.columns)} is in {link.target_table}.",
+            link.severity is Severity.ERROR,
+        )
+        for position, link in enumerate(table.relationships)
+    }
+    return Groups(columns, key, quality, relationships, whole)
+
+
+def _identifier(name: str) -> str:
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return re.sub(r"\W+", "_", plain).strip("_")[:80] or "check"
+
+
+def _summarise(column: Column) -> str:
+    rules = [
+        column.type.physical or column.type.kind.value,
+        *(["required"] if column.required else []),
+        *(["unique"] if column.unique else []),
+        *([f"one of {len(column.enum.members)} values"] if column.enum else []),
+        *(f"{each.limit.value} {each.value}" for each in column.constraints),
+        *(_summarise_quality(each.metric, each) for each in column.quality if each.metric),
+    ]
+    return f"{column.name}: {', '.join(rules)}"
+
+
+def _summarise_quality(metric: Metric, rule: QualityRule) -> str:
+    unit = "%" if rule.percent else ""
+    limits = (
+        f"{each.operator.value} {each.value}{unit}"
+        + ("" if each.upper is None else f" and {each.upper}{unit}")
+        for each in rule.thresholds
+    )
+    return " ".join([metric.value, *limits])
