@@ -1,0 +1,78 @@
+"""Named locks that end with the process that holds them, however it ends."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock, Timeout
+from sqlalchemy import Engine, func, select
+
+from dmesh_dagster.errors import DmeshError
+
+
+class Busy(DmeshError):
+    """Another process holds the lock."""
+
+
+@dataclass(frozen=True)
+class Locks:
+    """File locks beside a SQLite state; advisory locks in PostgreSQL, which workers share."""
+
+    state: Engine
+    folder: Path
+
+    @contextmanager
+    def hold(
+        self,
+        name: str,
+        *,
+        seconds: float = 600,
+        slots: int = 1,
+        waiting: Callable[[], None] = lambda: None,
+    ) -> Iterator[None]:
+        """Takes one of `slots` locks of this name, or raises Busy after `seconds`."""
+        deadline, pause = time.monotonic() + seconds, 0.0
+        while True:
+            for slot in range(slots):
+                with self._attempt(f"{name}.{slot}") as taken:
+                    if taken:
+                        yield
+                        return
+            if time.monotonic() >= deadline:
+                raise Busy(
+                    f"Another process is still working on {name}.",
+                    fix="Try again when it has ended.",
+                )
+            if not pause:
+                waiting()
+            pause = min(pause + 0.02, 0.5)
+            time.sleep(pause)
+
+    def _attempt(self, name: str) -> AbstractContextManager[bool]:
+        shared = self.state.dialect.name == "postgresql"
+        return self._in_database(name) if shared else self._on_disk(name)
+
+    @contextmanager
+    def _on_disk(self, name: str) -> Iterator[bool]:
+        lock = FileLock(self.folder / f"{quote(name, safe='')}.lock")
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()
+
+    @contextmanager
+    def _in_database(self, name: str) -> Iterator[bool]:
+        number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
+        with self.state.connect() as connection:
+            try:
+                taken = connection.scalar(select(func.pg_try_advisory_lock(number)))
+                connection.commit()
+                yield bool(taken)
+            finally:
+                connection.invalidate()  # ending the session frees the lock, even on a dead link

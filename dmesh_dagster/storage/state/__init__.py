@@ -1,0 +1,1 @@
+"""The state database: one module a topic, each with its tables on `schema.metadata`."""

@@ -1,0 +1,42 @@
+"""Every attempt to publish: those under way, and how each of the others ended."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, Table, Text
+
+from dmesh_dagster.storage.state.schema import UtcTime, metadata
+
+# A row is written once, when its attempt has ended, and never changes.
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("table_name", Text, nullable=False),
+    Column("result", Text, nullable=False),  # published, refused, failed or skipped
+    Column("started_at", UtcTime, nullable=False),
+    Column("finished_at", UtcTime, nullable=False),
+    Column("run_id", Text),
+    Column("partition", Text),
+    Column("contract_version", Text),
+    Column("batch_rows", BigInteger),  # in the batch that was judged
+    Column("rows", BigInteger),  # in the table after the commit
+    Column("snapshot_id", BigInteger),
+    Column("report", JSON(none_as_null=True)),
+    Column("error", Text),
+    Column("fault", Text),  # of a failure: source, transform, input, platform or crash
+    Column("held_by", Text),  # the input that a skipped product waits for
+    Column("refused_batch", Text),  # its folder, relative to the home
+    Index(None, "table_name", "id"),
+    Index(None, "run_id"),
+    sqlite_autoincrement=True,
+)
+
+# A row whose table is not locked was left by a process that died.
+under_way = Table(
+    "under_way",
+    metadata,
+    Column("table_name", Text, primary_key=True),
+    Column("started_at", UtcTime, nullable=False),
+    Column("is_load", Boolean, nullable=False),  # not a rollback or maintenance
+    Column("run_id", Text),
+    Column("partition", Text),
+    Column("report", JSON(none_as_null=True)),  # once the batch has passed
+)

@@ -1,0 +1,126 @@
+"""The append-only log. Each entry's hash covers the entry and the hash before it."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Column, ColumnElement, Connection, Index, Integer, Table, Text, select
+
+from dmesh_dagster.storage.state.schema import insert_new, metadata
+
+START = "0" * 64
+
+audit_log = Table(
+    "audit_log",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    # Text, so that what was hashed is exactly what is stored.
+    Column("at", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("details", Text, nullable=False),
+    Column("hash", Text, nullable=False),
+    Index(None, "subject", "kind"),
+    Index(None, "kind"),
+)
+
+# One row. Updating it takes writers in turn, and it shows when the last entries are removed.
+audit_head = Table(
+    "audit_head",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("number", Integer, nullable=False),
+    Column("hash", Text, nullable=False),
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    number: int
+    at: str
+    kind: str
+    subject: str
+    details: str  # JSON
+    hash: str
+
+    def to_json(self) -> dict[str, Any]:
+        try:
+            details = json.loads(self.details)
+        except ValueError:  # an edited entry must still be listed
+            details = self.details
+        return {**vars(self), "details": details}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Entry":
+        return cls(**{**data, "details": _canonical(data["details"])})
+
+
+def timestamp(moment: datetime) -> str:
+    """A moment as the log writes it, which sorts as time does."""
+    return moment.astimezone(UTC).isoformat(timespec="microseconds")
+
+
+def append(
+    connection: Connection, kind: str, subject: str, details: Mapping[str, Any], now: datetime
+) -> int:
+    """Adds an entry in the caller's transaction, and returns its number."""
+    insert_new(connection, audit_head, {"id": 1, "number": 0, "hash": START})
+    advance = audit_head.update().values(number=audit_head.c.number + 1)
+    number, before = connection.execute(
+        advance.returning(audit_head.c.number, audit_head.c.hash)
+    ).one()
+    fields = (number, timestamp(now), kind, subject, _canonical(dict(details)))
+    entry = Entry(*fields, hash=_hash(before, *fields))
+    connection.execute(audit_log.insert().values(vars(entry)))
+    connection.execute(audit_head.update().values(hash=entry.hash))
+    return entry.number
+
+
+def entries(
+    connection: Connection, *conditions: ColumnElement[bool], last: int | None = None
+) -> Iterator[Entry]:
+    """Oldest first."""
+    query = select(audit_log).where(*conditions)
+    if last is not None:
+        query = select(query.order_by(audit_log.c.number.desc()).limit(last).subquery())
+    for row in connection.execute(query.order_by("number").execution_options(yield_per=1000)):
+        yield Entry(*row)
+
+
+def head(connection: Connection) -> tuple[int, str]:
+    """The number and hash of the last entry that was written."""
+    row = connection.execute(select(audit_head.c.number, audit_head.c.hash)).first()
+    return (row.number, row.hash) if row else (0, START)
+
+
+def faults(log: Iterable[Entry], known: Mapping[int, str]) -> Iterator[str]:
+    """What was edited or removed. `known` gives hashes, by number, that the log must hold."""
+    number, before = 0, START
+    for entry in log:
+        fields = (entry.number, entry.at, entry.kind, entry.subject, entry.details)
+        if entry.number != number + 1:
+            yield _removed(number + 1, entry.number - 1)
+        elif entry.hash != _hash(before, *fields):
+            yield f"Entry {entry.number} was edited."
+        elif entry.hash != known.get(entry.number, entry.hash):
+            yield f"Entry {entry.number}, or one before it, was rewritten."
+        number, before = entry.number, entry.hash
+    if max(known, default=0) > number:
+        yield _removed(number + 1, max(known))
+
+
+def _removed(first: int, last: int) -> str:
+    if first == last:
+        return f"Entry {first} was removed."
+    return f"Entries {first} to {last} were removed."
+
+
+def _canonical(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
+
+
+def _hash(before: str, *fields: object) -> str:
+    return hashlib.sha256(_canonical([before, *fields]).encode()).hexdigest()

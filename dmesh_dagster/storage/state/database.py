@@ -1,0 +1,81 @@
+"""Opening the state database, at the schema of this release."""
+
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.storage.locks import Locks
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+_SECONDS_TO_WAIT = 60
+
+
+def sqlite_url(file: Path) -> str:
+    return URL.create("sqlite", database=str(file)).render_as_string()
+
+
+def open_state(url: str, lock_folder: Path) -> Engine:
+    try:
+        engine = _create_engine(make_url(url))
+    except (ArgumentError, ValueError, ImportError):
+        raise DmeshError(
+            "storage.state is not a database URL that can be used here.",
+            fix="Write it like postgresql+psycopg2://user@host/name, and install its driver.",
+        ) from None
+    try:
+        with engine.connect() as connection:
+            revision = _revision(connection)
+        if revision != _revisions()[-1]:
+            with Locks(engine, lock_folder).hold("migration"):
+                _migrate(engine, revision)
+    except DBAPIError as error:
+        raise DmeshError(
+            f"The state database cannot be opened: {str(error.orig).strip()}.",
+            fix="Check storage.state in mesh.yaml, or restore the database from a backup.",
+        ) from None
+    return engine
+
+
+def _create_engine(url: URL) -> Engine:
+    if url.get_backend_name() != "sqlite":
+        return create_engine(url, pool_pre_ping=True, hide_parameters=True)
+    engine = create_engine(url, connect_args={"timeout": _SECONDS_TO_WAIT}, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _record: object) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    return engine
+
+
+def _revisions() -> list[str]:
+    """Read from the file names, since importing Alembic would slow every command."""
+    return sorted(file.name.split("_")[0] for file in (MIGRATIONS / "versions").glob("[0-9]*.py"))
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("dmesh_revision"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM dmesh_revision"))
+    return revision
+
+
+def _migrate(engine: Engine, revision: str | None) -> None:
+    from alembic.command import upgrade
+    from alembic.config import Config
+
+    if revision not in (None, *_revisions()):
+        raise DmeshError(
+            "The state database was written by a later release of dmesh.",
+            fix="Upgrade dmesh-dagster.",
+        )
+    with engine.begin() as connection:
+        if engine.dialect.name == "sqlite":
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")  # readers block no writer
+            connection.exec_driver_sql("BEGIN")  # the driver would commit each CREATE alone
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        upgrade(config, "head")
