@@ -9,6 +9,18 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "announcements",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("table_name", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("body", sa.Text(), nullable=False),
+        sa.Column("queued", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_announcements")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_announcements_queued"), "announcements", ["queued"], unique=False)
+    op.create_table(
         "attempts",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("table_name", sa.Text(), nullable=False),
@@ -26,9 +38,11 @@ def upgrade() -> None:
         sa.Column("fault", sa.Text(), nullable=True),
         sa.Column("held_by", sa.Text(), nullable=True),
         sa.Column("refused_batch", sa.Text(), nullable=True),
+        sa.Column("alerted", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_attempts")),
         sqlite_autoincrement=True,
     )
+    op.create_index(op.f("ix_attempts_alerted"), "attempts", ["alerted"], unique=False)
     op.create_index(op.f("ix_attempts_run_id"), "attempts", ["run_id"], unique=False)
     op.create_index(
         op.f("ix_attempts_table_name_id"), "attempts", ["table_name", "id"], unique=False
