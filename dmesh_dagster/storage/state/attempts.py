@@ -1,10 +1,25 @@
 """Every attempt to publish: those under way, and how each of the others ended."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, Table, Text
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Connection,
+    Index,
+    Integer,
+    Row,
+    Table,
+    Text,
+    select,
+)
 
 from dmesh_dagster.storage.state.schema import UtcTime, metadata
 
-# A row is written once, when its attempt has ended, and never changes.
+# A row is written when its attempt has ended. Only `alerted` changes after that.
 attempts = Table(
     "attempts",
     metadata,
@@ -24,6 +39,7 @@ attempts = Table(
     Column("fault", Text),  # of a failure: source, transform, input, platform or crash
     Column("held_by", Text),  # the input that a skipped product waits for
     Column("refused_batch", Text),  # its folder, relative to the home
+    Column("alerted", Boolean, nullable=False, default=False, index=True),
     Index(None, "table_name", "id"),
     Index(None, "run_id"),
     sqlite_autoincrement=True,
@@ -40,3 +56,13 @@ under_way = Table(
     Column("partition", Text),
     Column("report", JSON(none_as_null=True)),  # once the batch has passed
 )
+
+
+def latest(connection: Connection, key: str) -> Row[Any] | None:
+    query = select(attempts).where(attempts.c.table_name == key)
+    return connection.execute(query.order_by(attempts.c.id.desc()).limit(1)).first()
+
+
+def of_run(connection: Connection, run_id: str) -> Sequence[Row[Any]]:
+    query = select(attempts).where(attempts.c.run_id == run_id)
+    return connection.execute(query.order_by(attempts.c.id)).all()
