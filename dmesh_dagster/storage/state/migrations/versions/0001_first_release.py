@@ -69,12 +69,90 @@ def upgrade() -> None:
         op.f("ix_audit_log_subject_kind"), "audit_log", ["subject", "kind"], unique=False
     )
     op.create_table(
+        "incidents",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("table_name", sa.Text(), nullable=False),
+        sa.Column("cause", sa.Text(), nullable=False),
+        sa.Column("team", sa.Text(), nullable=True),
+        sa.Column("summary", sa.Text(), nullable=False),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.Column("also_tell", sa.JSON(), nullable=False),
+        sa.Column("tell_consumers", sa.Boolean(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=True),
+        sa.Column("found_by", sa.Text(), nullable=False),
+        sa.Column("opened_at", sa.DateTime(), nullable=False),
+        sa.Column("last_seen_at", sa.DateTime(), nullable=False),
+        sa.Column("occurrences", sa.Integer(), nullable=False),
+        sa.Column("recurring", sa.Boolean(), nullable=False),
+        sa.Column("partitions", sa.JSON(), nullable=False),
+        sa.Column("held_back", sa.JSON(), nullable=False),
+        sa.Column("taken", sa.JSON(), nullable=False),
+        sa.Column("told", sa.JSON(), nullable=False),
+        sa.Column("acknowledged_at", sa.DateTime(), nullable=True),
+        sa.Column("acknowledged_by", sa.Text(), nullable=True),
+        sa.Column("acknowledged_until", sa.DateTime(), nullable=True),
+        sa.Column("silenced_by", sa.Text(), nullable=True),
+        sa.Column("silenced_until", sa.DateTime(), nullable=True),
+        sa.Column("closed_at", sa.DateTime(), nullable=True),
+        sa.Column("resolution", sa.Text(), nullable=True),
+        sa.Column("recovered", sa.Boolean(), nullable=True),
+        sa.Column("settled", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_incidents")),
+    )
+    op.create_index(op.f("ix_incidents_closed_at"), "incidents", ["closed_at"], unique=False)
+    op.create_index(op.f("ix_incidents_settled"), "incidents", ["settled"], unique=False)
+    op.create_index(
+        op.f("ix_incidents_table_name_cause_opened_at"),
+        "incidents",
+        ["table_name", "cause", "opened_at"],
+        unique=False,
+    )
+    op.create_index(
+        "uq_incidents_open",
+        "incidents",
+        ["table_name", "cause"],
+        unique=True,
+        sqlite_where=sa.text("closed_at IS NULL"),
+        postgresql_where=sa.text("closed_at IS NULL"),
+    )
+    op.create_table(
+        "monitor_marks",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("note", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_monitor_marks")),
+    )
+    op.create_table(
         "published",
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("version", sa.Text(), nullable=False),
         sa.Column("contract", sa.Text(), nullable=False),
         sa.Column("contents", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("table_name", name=op.f("pk_published")),
+    )
+    op.create_table(
+        "sla_days",
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("table_name", sa.Text(), nullable=False),
+        sa.Column("promise", sa.Text(), nullable=False),
+        sa.Column("met_seconds", sa.Float(), nullable=False),
+        sa.Column("breached_seconds", sa.Float(), nullable=False),
+        sa.Column("paused_seconds", sa.Float(), nullable=False),
+        sa.Column("lowest", sa.Float(), nullable=True),
+        sa.Column("highest", sa.Float(), nullable=True),
+        sa.Column("lags", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("day", "table_name", "promise", name=op.f("pk_sla_days")),
+    )
+    op.create_table(
+        "sla_latest",
+        sa.Column("table_name", sa.Text(), nullable=False),
+        sa.Column("promise", sa.Text(), nullable=False),
+        sa.Column("measured_at", sa.DateTime(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("probed_at", sa.DateTime(), nullable=False),
+        sa.Column("basis", sa.Text(), nullable=False),
+        sa.Column("observation", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("table_name", "promise", name=op.f("pk_sla_latest")),
     )
     op.create_table(
         "under_way",
@@ -86,3 +164,50 @@ def upgrade() -> None:
         sa.Column("report", sa.JSON(none_as_null=True), nullable=True),
         sa.PrimaryKeyConstraint("table_name", name=op.f("pk_under_way")),
     )
+    op.create_table(
+        "watched",
+        sa.Column("table_name", sa.Text(), nullable=False),
+        sa.Column("drafted_at", sa.DateTime(), nullable=True),
+        sa.Column("registered_at", sa.DateTime(), nullable=True),
+        sa.Column("last_attempt", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("table_name", name=op.f("pk_watched")),
+    )
+    op.create_table(
+        "incident_events",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("incident_id", sa.Integer(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["incident_id"], ["incidents.id"], name=op.f("fk_incident_events_incident_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_incident_events")),
+    )
+    op.create_index(
+        op.f("ix_incident_events_incident_id"), "incident_events", ["incident_id"], unique=False
+    )
+    op.create_table(
+        "outbox",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("address_digest", sa.Text(), nullable=False),
+        sa.Column("recipient", sa.Text(), nullable=False),
+        sa.Column("channel", sa.Text(), nullable=False),
+        sa.Column("incident_id", sa.Integer(), nullable=True),
+        sa.Column("tone", sa.Text(), nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("body", sa.Text(), nullable=False),
+        sa.Column("queued_at", sa.DateTime(), nullable=False),
+        sa.Column("result", sa.Text(), nullable=False),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("retry_at", sa.DateTime(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("done_at", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["incident_id"], ["incidents.id"], name=op.f("fk_outbox_incident_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_outbox")),
+        sa.UniqueConstraint("key", "address_digest", name=op.f("uq_outbox_key_address_digest")),
+    )
+    op.create_index(op.f("ix_outbox_incident_id"), "outbox", ["incident_id"], unique=False)
+    op.create_index(op.f("ix_outbox_result"), "outbox", ["result"], unique=False)
