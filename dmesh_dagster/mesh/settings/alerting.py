@@ -1,13 +1,63 @@
 """Who is told of an incident, how and when."""
 
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
 from dmesh_dagster.mesh.settings.base import Settings
+from dmesh_dagster.mesh.settings.monitoring import Interval
 
 
 class Contact(Settings):
     email: str | None = None
-    notify: tuple[str, ...] = ()
+    """Reached through `alerts.smtp`."""
+    notify: Annotated[
+        tuple[str, ...], BeforeValidator(lambda urls: [urls] if isinstance(urls, str) else urls)
+    ] = ()
     """Apprise URLs."""
 
 
+class Smtp(Settings):
+    host: str
+    port: str = "587"
+    sender: str = Field(alias="from")
+    """The address that alerts come from."""
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    user: str | None = None
+    password: str = ""
+
+
+class Escalation(Settings):
+    """How long after an incident opens each person is told."""
+
+    lead: Interval = timedelta(hours=1)
+    manager: Interval = timedelta(hours=4)
+    authority: Interval = timedelta(hours=24)
+
+    @model_validator(mode="after")
+    def _ascends(self) -> Self:
+        if not self.lead <= self.manager <= self.authority:
+            raise ValueError(
+                "The times must not fall from lead (default 1 h) to manager (4 h) "
+                "to authority (24 h)."
+            )
+        return self
+
+
+class Recurrence(Settings):
+    """How many incidents of one table and cause bring in the authority at once."""
+
+    count: int = Field(default=3, ge=2)
+    within: Interval = timedelta(days=7)
+
+
 class Alerting(Settings):
-    pass
+    escalation: Escalation = Escalation()
+    recurring: Recurrence = Recurrence()
+    smtp: Smtp | None = None
+    """The mail server. Without it, no email is sent."""
+    heartbeat: str | None = None
+    """A dead man's switch: a URL that each pass of the monitor fetches."""
+    environments: tuple[str, ...] = ("production",)
+    """The values of $DMESH_ENV in which alerts reach people."""

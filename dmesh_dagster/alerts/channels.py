@@ -1,0 +1,152 @@
+"""Sending one message over one channel. An error says why, and never shows an address."""
+
+import logging
+import os
+import re
+import smtplib
+import ssl
+from datetime import datetime
+from email.message import EmailMessage
+from email.utils import format_datetime, make_msgid
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from dmesh_dagster.alerts.environment import may_reach
+from dmesh_dagster.alerts.outbox import Message
+from dmesh_dagster.alerts.recipients import Channel
+from dmesh_dagster.checks.render import printable
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.settings.alerting import Alerting, Smtp
+from dmesh_dagster.mesh.settings.base import expand
+from dmesh_dagster.mesh.settings.files import MeshFile
+
+if TYPE_CHECKING:
+    from apprise import NotifyBase
+
+ALERT_FILE = "alerts.log"
+TIMEOUT_SECONDS = 10
+
+
+def reaches_people(settings: Alerting, channel: Channel) -> bool:
+    """False when its messages go to the file. Raises if it needs a variable that is not set."""
+    if channel.kind == "notify":
+        return may_reach(settings, host_of(expand(channel.address)))
+    if channel.kind == "email" and settings.smtp:
+        return may_reach(settings, expand(settings.smtp.host))
+    return False
+
+
+def host_of(url: str) -> str | None:
+    try:
+        return urlsplit(url.strip()).hostname
+    except ValueError:
+        return None
+
+
+def send(mesh: MeshFile, channel: Channel, message: Message, now: datetime) -> None:
+    title = printable(f"[{mesh.name}] {message.title}")
+    if channel.kind == "email" and mesh.alerts.smtp:
+        _send_email(mesh.alerts.smtp, expand(channel.address), title, message.body, now)
+    else:
+        _notify(load_service(channel), mesh.name, title, message)
+
+
+def write_to_file(home: Path, recipient: str, message: Message, now: datetime) -> None:
+    heading = printable(f"{now:%Y-%m-%d %H:%M} UTC  to {recipient}: {message.title}")
+    with (home / ALERT_FILE).open("ab", buffering=0) as file:  # one write, so none interleave
+        file.write(f"=== {heading}\n{message.body}\n\n".encode(errors="replace"))
+        os.fsync(file.fileno())
+
+
+def load_service(channel: Channel) -> "NotifyBase":
+    from apprise import Apprise, AppriseAsset
+
+    logging.getLogger("apprise").propagate = False  # its log lines can hold parts of a URL
+    asset = AppriseAsset(app_id="dmesh", app_desc="dmesh")
+    service = Apprise.instantiate(expand(channel.address).strip(), asset=asset)
+    if service is None:
+        raise DmeshError(
+            "Apprise cannot read this URL.", fix="Check it against Apprise's list of services."
+        )
+    return service
+
+
+def _notify(service: "NotifyBase", mesh_name: str, title: str, message: Message) -> None:
+    from apprise import Apprise, NotifyFormat
+    from apprise.plugins.pagerduty import NotifyPagerDuty
+
+    service.optional = False  # an optional target reports success when it fails
+    if isinstance(service, NotifyPagerDuty) and message.incident_id:
+        service.dedup = f"dmesh-{mesh_name}-{message.incident_id}"
+        service.action = "map"  # the resolution's tone then resolves the page
+    result = Apprise([service]).notify(
+        _fit(message.body, service.body_maxlen - len(title) - 4),
+        title,
+        notify_type=message.tone.value,
+        body_format=NotifyFormat.TEXT,  # or a cell that holds <!channel> would ping a channel
+        timeout=TIMEOUT_SECONDS,
+    )
+    if not result:
+        code = re.search(r"error=(\d{3})\b", " ".join(entry.message for entry in result.logs()))
+        problem = f"answered HTTP {code[1]}" if code else "could not be reached, or refused it"
+        raise DmeshError(f"{service.service_name} {problem}.")
+
+
+def _fit(body: str, limit: int) -> str:
+    """Cuts from the middle, since a message ends with what to do."""
+    half = max(limit - 3, 40) // 2
+    return body if len(body) <= max(limit, 43) else f"{body[:half]}\n…\n{body[-half:]}"
+
+
+def connect_smtp(smtp: Smtp) -> smtplib.SMTP:
+    host, port = expand(smtp.host), expand(smtp.port)
+    if not port.isdecimal() or int(port) > 65535:
+        raise DmeshError("alerts.smtp.port is not a port number.")
+    trust = ssl.create_default_context()
+    server = (
+        smtplib.SMTP_SSL(host, int(port), timeout=TIMEOUT_SECONDS, context=trust)
+        if smtp.security == "tls"
+        else smtplib.SMTP(host, int(port), timeout=TIMEOUT_SECONDS)
+    )
+    try:
+        if smtp.security == "starttls":
+            server.starttls(context=trust)
+        if smtp.user:
+            server.login(expand(smtp.user), expand(smtp.password))
+    except BaseException:
+        server.close()
+        raise
+    return server
+
+
+def smtp_fault(error: Exception) -> DmeshError:
+    if isinstance(error, smtplib.SMTPAuthenticationError):
+        problem = "refused the user or the password"
+    elif isinstance(error, smtplib.SMTPRecipientsRefused):
+        problem = "refused the address"
+    elif isinstance(error, smtplib.SMTPResponseException):
+        problem = f"answered {error.smtp_code}"
+    elif isinstance(error, smtplib.SMTPNotSupportedError | ssl.SSLError):
+        problem = "does not offer the `security` or login that is set, or is not trusted"
+    elif isinstance(error, OSError):
+        problem = "could not be reached"
+    else:
+        problem = "cannot take an address or a login as it is written"
+    return DmeshError(f"The mail server {problem}.", fix="Check alerts.smtp in mesh.yaml.")
+
+
+def _send_email(smtp: Smtp, to: str, title: str, body: str, now: datetime) -> None:
+    try:
+        email = EmailMessage()
+        email["From"], email["To"], email["Subject"] = expand(smtp.sender), to, title
+        email["Date"], email["Message-ID"] = format_datetime(now), make_msgid(domain="dmesh")
+        email["Auto-Submitted"] = "auto-generated"
+        email.set_content(body, cte="quoted-printable")
+        server = connect_smtp(smtp)
+        try:
+            server.send_message(email)
+        finally:
+            server.close()  # a failed goodbye must not count as a failed delivery
+    except (OSError, ValueError) as error:
+        raise smtp_fault(error) from None

@@ -1,0 +1,31 @@
+"""Which copies of a mesh may reach people. A laptop or a staging copy holds the same contacts."""
+
+import os
+from ipaddress import ip_address
+
+from dmesh_dagster.mesh.settings.alerting import Alerting
+
+
+def environment() -> str | None:
+    return os.environ.get("DMESH_ENV") or None
+
+
+def is_live(settings: Alerting) -> bool:
+    return environment() in settings.environments
+
+
+def may_reach(settings: Alerting, host: str | None) -> bool:
+    """With no environment named, only this machine is reached, which is enough to try things."""
+    return is_live(settings) or (environment() is None and _is_loopback(host))
+
+
+def why_not_live(settings: Alerting) -> str:
+    wanted = " or ".join(settings.environments) or "listed in alerts.environments"
+    return f"DMESH_ENV is {environment() or 'not set'}, and alerts go out only where it is {wanted}"
+
+
+def _is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ip_address(host or "").is_loopback
+    except ValueError:
+        return False

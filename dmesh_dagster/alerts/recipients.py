@@ -1,0 +1,46 @@
+"""Who can be told, and over which channels."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dmesh_dagster.mesh.model import Mesh
+from dmesh_dagster.mesh.settings.alerting import Contact
+
+AUTHORITY = "authority"  # every other recipient is team/role
+ROLES = ("oncall", "lead", "manager")
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str  # safe to show: email, file, or the place in the contact's `notify`
+    kind: Literal["email", "notify", "file"]
+    address: str  # as written, which may be a secret
+
+
+def contact_of(mesh: Mesh, recipient: str) -> Contact | None:
+    if recipient == AUTHORITY:
+        return mesh.settings.authority
+    name, _, role = recipient.rpartition("/")
+    team = mesh.teams.get(name)
+    contact: Contact | None = getattr(team.settings, role) if team else None
+    return contact if contact and (contact.email or contact.notify) else None
+
+
+def members(mesh: Mesh, team: str | None) -> list[str]:
+    """The contacts that a team declares, in the order of escalation."""
+    named = [f"{team}/{role}" for role in ROLES if team]
+    return [recipient for recipient in named if contact_of(mesh, recipient)]
+
+
+def first_contact(mesh: Mesh, team: str | None) -> str:
+    """A team's on-call, or else whoever comes next. None is the platform."""
+    return next(iter(members(mesh, team or mesh.settings.platform)), AUTHORITY)
+
+
+def channels_of(mesh: Mesh, recipient: str) -> list[Channel]:
+    """Never empty: what can reach nobody is written to the file."""
+    contact = contact_of(mesh, recipient) or Contact()
+    channels = [Channel(f"notify[{n}]", "notify", url) for n, url in enumerate(contact.notify)]
+    if contact.email and mesh.settings.alerts.smtp:
+        channels.append(Channel("email", "email", contact.email))
+    return channels or [Channel("file", "file", recipient)]
