@@ -85,7 +85,7 @@ class Limit(StrEnum):
 @dataclass(frozen=True)
 class Constraint:
     limit: Limit
-    value: Scalar  # a bound is typed as its column is
+    value: Scalar  # a bound is typed as its column is; a timestamp is in UTC
     place: Place = field(default=NOWHERE, compare=False, repr=False)
 
 
@@ -100,6 +100,8 @@ class Enumeration:
 
     members: tuple[EnumValue, ...]  # in the order written
     place: Place = field(default=NOWHERE, compare=False, repr=False)
+    # The prose of the quality rule that it was written as, if it was.
+    notes: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @property
     def values(self) -> tuple[Scalar, ...]:
@@ -143,7 +145,7 @@ class QualityRule(Element):
     valid_values: tuple[Scalar, ...] | None = None
     missing_values: tuple[str | None, ...] | None = None
     pattern: str | None = None
-    columns: tuple[str, ...] = ()  # of a table-level duplicateValues
+    columns: tuple[str, ...] = ()  # of a table-level duplicateValues; none stands for whole rows
     query: str | None = None
 
 

@@ -1,0 +1,125 @@
+"""The entries of a `properties` list, at any depth."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from dmesh_dagster.contracts.constraints import read_constraints, report_unread
+from dmesh_dagster.contracts.datatypes import read_type
+from dmesh_dagster.contracts.elements import read_element, without
+from dmesh_dagster.contracts.enums import read_enum
+from dmesh_dagster.contracts.model import Column, Constraint, DataType, Kind, Limit
+from dmesh_dagster.contracts.node import Node
+from dmesh_dagster.contracts.quality import read_quality
+
+_HOLDERS = {"properties": Kind.OBJECT, "items": Kind.ARRAY, "map": Kind.MAP}
+
+
+def named_entries(owner: Node, key: str) -> dict[str, Node]:
+    """Tables or columns by name. SQL ignores case in names, so they must differ by more."""
+    found: dict[str, Node] = {}
+    taken: dict[str, Node] = {}
+    for node in owner.entries(key):
+        name = node.scalar("name")
+        if not name:
+            node.error("missing-key", f"This entry of {key} has no name. Add `name: …`.")
+        elif first := taken.get(name.lower()):
+            message = f"The name {name!r} is already used on line {first.place().line}."
+            node.unreadable("duplicate-name", f"{message} Rename or remove one.")
+        else:
+            found[name] = taken[name.lower()] = node
+    return found
+
+
+def read_column(name: str, node: Node) -> Column:
+    options = node.child("logicalTypeOptions")
+    type, length = read_type(node, options)
+    type = _with_nested(node, options, type)
+    constraints = _with_length(node, read_constraints(options, type), length)
+    enum, quality = read_enum(node, options, type, read_quality(node, type))
+    report_unread(options, type.kind)
+    required, is_key = node.flag("required"), node.flag("primaryKey")
+    if node.data.get("semanticType") == "column":
+        node.take("semanticType")
+    classification = node.scalar("classification")
+    synonyms = tuple(_synonyms(node))
+    unique, physical_name = bool(node.flag("unique")), node.text("physicalName")
+    element = read_element(node, logicalTypeOptions=options.rest())
+    if enum:
+        element["custom"] = without(element["custom"], "enum")
+    places = node.places()
+    if is_key and not required:
+        places["required"] = places["primaryKey"]
+    return Column(
+        name=name,
+        type=type,
+        physical_name=physical_name,
+        required=bool(required or is_key),
+        unique=unique,
+        enum=enum,
+        constraints=constraints,
+        quality=quality,
+        classification=(classification or "").strip().lower() or None,
+        synonyms=synonyms,
+        places=places,
+        **element,
+    )
+
+
+def _synonyms(node: Node) -> Iterable[str]:
+    listed = node.take("synonyms")
+    for entry in listed if isinstance(listed, list) else [listed]:
+        if isinstance(entry, dict) and len(entry) > 1:
+            node.keep("synonyms")
+        if word := entry.get("synonym") if isinstance(entry, dict) else entry:
+            yield str(word)
+
+
+def _with_length(
+    node: Node, constraints: tuple[Constraint, ...], length: int | None
+) -> tuple[Constraint, ...]:
+    """`varchar(10)` is a maxLength, unless the options give a shorter one."""
+    by_limit = {constraint.limit: constraint for constraint in constraints}
+    declared = by_limit.get(Limit.MAX_LENGTH)
+    if length is None or (declared and int(str(declared.value)) <= length):
+        return constraints
+    by_limit[Limit.MAX_LENGTH] = Constraint(Limit.MAX_LENGTH, length, node.place("physicalType"))
+    return tuple(by_limit[limit] for limit in Limit if limit in by_limit)
+
+
+def _with_nested(node: Node, options: Node, type: DataType) -> DataType:
+    for key, kind in _HOLDERS.items():
+        if node.data.get(key) and type.kind is not kind:
+            message = f"{key} needs `logicalType: {kind}`, but the type is {type.kind}."
+            if (key, type.kind) == ("properties", Kind.ARRAY):
+                message += " Put them under `items`."
+            node.unreadable("unknown-key", message, key)
+    if type.kind is Kind.OBJECT:
+        return replace(type, fields=_fields(node, options))
+    if type.kind is Kind.ARRAY:
+        return replace(type, items=_part(node, "items"))
+    if type.kind is Kind.MAP:
+        pair = node.child("map")
+        return replace(type, keys=_part(pair, "key"), items=_part(pair, "value"))
+    return type
+
+
+def _fields(node: Node, options: Node) -> tuple[Column, ...]:
+    entries = named_entries(node, "properties")
+    fields = {name: _nested(name, entry) for name, entry in entries.items()}
+    for name in filter(None, options.scalars("required") or ()):
+        place = options.place("required")
+        field = fields.get(name) or Column(name=name, type=DataType(kind=Kind.ANY), place=place)
+        fields[name] = replace(field, required=True, places={**field.places, "required": place})
+    return tuple(fields.values())
+
+
+def _part(owner: Node, key: str) -> Column | None:
+    return _nested(key, owner.child(key)) if owner.has(key) else None
+
+
+def _nested(name: str, node: Node) -> Column:
+    if node.flag("primaryKey"):
+        node.leave("A nested field is required, but is no part of the table's key.", "primaryKey")
+    if node.data.get("relationships"):
+        node.leave("A relationship from a nested field is not checked.", "relationships")
+    return read_column(name, node)

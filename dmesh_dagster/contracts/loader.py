@@ -1,0 +1,155 @@
+"""An ODCS file to a `Contract`, with everything that is wrong with it."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dmesh_dagster.contracts.conformance import check_conformance
+from dmesh_dagster.contracts.document import parse_document, read_text
+from dmesh_dagster.contracts.elements import read_element
+from dmesh_dagster.contracts.findings import Finding, Place, Severity
+from dmesh_dagster.contracts.model import Contract, Server, SupportChannel, Version
+from dmesh_dagster.contracts.node import Node, Reading
+from dmesh_dagster.contracts.patterns import UNREADABLE
+from dmesh_dagster.contracts.slas import read_slas
+from dmesh_dagster.contracts.suggest import hint
+from dmesh_dagster.contracts.tables import read_tables
+from dmesh_dagster.errors import DmeshError
+
+STATUSES = ("proposed", "draft", "active", "deprecated", "retired")
+
+_VERSION = re.compile(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})([-+][\w.+-]+)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    contract: Contract | None  # None when any finding is an error
+    findings: tuple[Finding, ...]
+
+
+def load(path: Path, *, in_mesh: bool = False) -> Loaded:
+    """Never raises: a file that cannot be read is a finding too."""
+    try:
+        return parse(read_text(path), path, in_mesh=in_mesh)
+    except DmeshError as error:
+        return _refused(error, path)
+
+
+def parse(text: str, path: Path, *, in_mesh: bool = False) -> Loaded:
+    try:
+        document = parse_document(text, path)
+        _require_contract(document.data, path)
+    except DmeshError as error:
+        return _refused(error, path)
+    reading = Reading(document, in_mesh)
+    contract = _contract(Node(reading, (), document.data))
+    check_conformance(reading)
+    findings = tuple(sorted(reading.findings.values(), key=lambda finding: finding.place.line))
+    if any(finding.severity is Severity.ERROR for finding in findings):
+        return Loaded(None, findings)
+    unenforced = sorted(reading.unenforced.values(), key=lambda rule: rule.place.line)
+    return Loaded(replace(contract, unenforced=tuple(unenforced)), findings)
+
+
+def require(path: Path, *, to_check: bool = False) -> Contract:
+    """The contract, or an error that lists every fault.
+
+    With `to_check`, a pattern that cannot run is such a fault.
+    """
+    loaded = parse(read_text(path), path)
+    faults = [
+        f"{finding.place}: {finding.message}"
+        for finding in loaded.findings
+        if finding.severity is Severity.ERROR or (to_check and finding.rule == UNREADABLE)
+    ]
+    if faults or loaded.contract is None:
+        heading = [f"The contract has {len(faults)} faults."] if len(faults) > 1 else []
+        raise DmeshError("\n  ".join(heading + faults))
+    return loaded.contract
+
+
+def _refused(error: DmeshError, path: Path) -> Loaded:
+    message = f"{error.cause} {error.fix or ''}".strip()
+    place = Place(path, error.line or 1)
+    return Loaded(None, (Finding("unreadable-file", Severity.ERROR, place, message),))
+
+
+def _require_contract(data: object, path: Path) -> None:
+    fix = "An ODCS contract starts with `apiVersion: v3.2.0` and `kind: DataContract`."
+    if not isinstance(data, dict):
+        cause = "The file is empty." if data is None else "The file is not a YAML or JSON mapping."
+    elif "dataContractSpecification" in data:
+        cause = "The file follows the Data Contract Specification, not ODCS."
+        fix = "Convert it with datacontract-cli."
+    elif "kind" not in data and "schema" not in data:
+        cause = "The file is not a data contract."
+    elif str(data.get("kind") or "DataContract").lower() != "datacontract" and "schema" not in data:
+        cause = f"The file's kind is {data['kind']!r}."
+    else:
+        return
+    raise DmeshError(cause, fix=fix, file=path, line=1)
+
+
+def _contract(root: Node) -> Contract:
+    root.take("apiVersion")
+    root.take("kind")
+    tables = read_tables(root)
+    version = root.text("version") or ""
+    about, team = _section(root, "description", "purpose"), _section(root, "team", "name")
+    return Contract(
+        version=version,
+        semantic_version=_semantic(root, version),
+        status=_status(root),
+        tables=tables,
+        name=root.text("name"),
+        domain=root.text("domain"),
+        team=team.text("name"),
+        purpose=about.text("purpose"),
+        usage=about.text("usage"),
+        limitations=about.text("limitations"),
+        slas=read_slas(root, tables),
+        servers=tuple(map(_server, root.entries("servers", holds_rules=False))),
+        support=tuple(map(_channel, root.entries("support", holds_rules=False))),
+        places=root.places(),
+        text=root.reading.document.text,
+        **read_element(root, description=about.rest(), team=team.rest()),
+    )
+
+
+def _section(root: Node, key: str, main: str) -> Node:
+    """A mapping that may be written as its main value alone, or as a v3.0 list of members."""
+    value = root.take(key)
+    if not isinstance(value, dict):
+        value = {"members": value} if isinstance(value, list) else {main: value}
+    return Node(root.reading, (key,), value)
+
+
+def _semantic(root: Node, version: str) -> Version | None:
+    if match := _VERSION.fullmatch(version):
+        return Version(*map(int, match.groups()[:3]))
+    cause = f"The version {version!r} is not semantic." if version else "There is no version."
+    root.doubt("version-not-semantic", f"{cause} Write it like `version: 1.0.0`.", "version")
+    return None
+
+
+def _status(root: Node) -> str:
+    status = (root.text("status") or "").lower()
+    if status not in STATUSES:
+        cause = f"{status!r} is not a status." if status else "There is no status."
+        root.doubt("unknown-status", f"{cause} {hint(status, STATUSES)}", "status")
+    return status
+
+
+def _server(node: Node) -> Server:
+    return Server(
+        name=node.text("server") or "",
+        type=(node.text("type") or "").lower(),
+        path=node.text("path"),
+        format=node.text("format"),
+        **read_element(node),
+    )
+
+
+def _channel(node: Node) -> SupportChannel:
+    channel, url = node.text("channel") or "", node.text("url")
+    return SupportChannel(channel=channel, url=url, **read_element(node))

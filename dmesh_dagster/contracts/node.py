@@ -1,0 +1,173 @@
+"""A cursor over one mapping of a document, which types its values and collects what is wrong."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from dmesh_dagster.contracts.document import Document, Key
+from dmesh_dagster.contracts.findings import Finding, Place, Severity, Unenforced
+from dmesh_dagster.contracts.values import as_text, read_boolean, read_number
+
+Keys = tuple[Key, ...]
+
+
+@dataclass
+class Reading:
+    """What reading one document has found. A value keeps the first fault found in it."""
+
+    document: Document
+    in_mesh: bool
+    findings: dict[Keys, Finding] = field(default_factory=dict)
+    unenforced: dict[Keys, Unenforced] = field(default_factory=dict)
+
+    def place(self, keys: Keys) -> Place:
+        return Place(self.document.path, self.document.line(*keys), self._label(keys))
+
+    def report(self, keys: Keys, rule: str, severity: Severity, message: str) -> None:
+        known = self.findings.get(keys)
+        if known is None or (known.severity, severity) == (Severity.WARNING, Severity.ERROR):
+            self.findings[keys] = Finding(rule, severity, self.place(keys), message)
+
+    def leave(self, keys: Keys, reason: str) -> None:
+        self.unenforced.setdefault(keys, Unenforced(self.place(keys), reason))
+
+    def _label(self, keys: Keys) -> str:
+        label, value, parent = "", self.document.data, None
+        for key in keys:
+            if isinstance(key, str):
+                value = value.get(key) if isinstance(value, dict) else None
+                label += f".{key}"
+            else:
+                value = value[key] if isinstance(value, list) else value
+                named = parent in ("schema", "properties") and isinstance(value, dict)
+                label += f".{value['name']}" if named and value.get("name") else f"[{key}]"
+            parent = key
+        return label[1:]
+
+
+class Node:
+    """Remembers which keys were read, so that `rest` can hand over all the others."""
+
+    def __init__(self, reading: Reading, keys: Keys, data: dict[str, Any]) -> None:
+        self.reading = reading
+        self.keys = keys
+        self.data = data
+        self._used: set[str] = set()
+
+    def has(self, key: str) -> bool:
+        return self.data.get(key) is not None
+
+    def take(self, key: str) -> Any:
+        self._used.add(key)
+        return self.data.get(key)
+
+    def text(self, key: str) -> str | None:
+        """A single value. A list or mapping in its place stays in `rest`."""
+        if isinstance(self.data.get(key), dict | list):
+            return None
+        value = self.take(key)
+        return None if value is None else as_text(value).strip() or None
+
+    def scalar(self, key: str) -> str | None:
+        """A single value that a rule depends on, exactly as written."""
+        value = self.take(key)
+        if isinstance(value, dict | list):
+            fix = "If it starts with '[' or '{', put it in quotes."
+            self.error("invalid-value", f"{key} must be a single value. {fix}", key)
+            return None
+        return None if value is None else as_text(value)
+
+    def flag(self, key: str) -> bool | None:
+        text = self.scalar(key)
+        value = None if text is None else read_boolean(text)
+        if text is not None and value is None:
+            self.error("invalid-value", f"{key} must be true or false, not {text!r}.", key)
+        return value
+
+    def number(self, key: str) -> Decimal | None:
+        text = self.scalar(key)
+        value = None if text is None else read_number(text)
+        if text is not None and value is None:
+            message = f"{key} must be a number such as 1000 or 0.5, not {text!r}."
+            self.error("invalid-value", message, key)
+        return value
+
+    def count(self, key: str) -> int | None:
+        value = self.number(key)
+        if value is not None and (value < 0 or value != int(value)):
+            self.error("invalid-value", f"{key} must be a whole number, 0 or more.", key)
+            return None
+        return None if value is None else int(value)
+
+    def scalars(self, key: str) -> list[str | None] | None:
+        """A list of single values that a rule depends on."""
+        value = self.take(key)
+        if value is None:
+            return None
+        if not isinstance(value, list) or any(isinstance(item, dict | list) for item in value):
+            self.error("invalid-value", f"{key} must be a list of values, such as [a, b].", key)
+            return None
+        return [None if item is None else as_text(item) for item in value]
+
+    def child(self, key: str) -> "Node":
+        """The mapping under a key, which is empty when it is not there."""
+        value = self.take(key)
+        if value is not None and not isinstance(value, dict):
+            self.error("invalid-value", f"{key} must be a mapping of `key: value` lines.", key)
+        return Node(self.reading, (*self.keys, key), value if isinstance(value, dict) else {})
+
+    def entries(self, key: str, *, holds_rules: bool = True) -> list["Node"]:
+        """The mappings listed under a key. One alone may be written without its dash."""
+        value = self.take(key)
+        items = value if isinstance(value, list) else [value]
+        nodes = []
+        for index, item in enumerate(items):
+            if isinstance(item, dict):
+                nodes.append(Node(self.reading, (*self.keys, key, index), item))
+            elif item is not None and holds_rules:
+                message = f"Each entry of {key} must be a mapping, written `- key: value`."
+                self.error("invalid-value", message, key, *([index] if items is value else []))
+        return nodes
+
+    def keep(self, key: str) -> None:
+        """Returns a key to `rest`, since the model holds nothing else for it."""
+        self._used.discard(key)
+
+    def rest(self) -> dict[str, Any]:
+        """The keys not read, but for those that say no more than their absence would."""
+        return {
+            key: value
+            for key, value in self.data.items()
+            if key not in self._used and value not in (None, False, "", [], {})
+        }
+
+    def place(self, *keys: Key) -> Place:
+        return self.reading.place((*self.keys, *keys))
+
+    def places(self) -> dict[str, Place]:
+        here, document = self.place(), self.reading.document
+        prefix = f"{here.path}." if here.path else ""
+        return {
+            key: Place(here.file, document.line(*self.keys, key), prefix + key) for key in self.data
+        }
+
+    def error(self, rule: str, message: str, *keys: Key) -> None:
+        self.reading.report((*self.keys, *keys), rule, Severity.ERROR, message)
+
+    def warn(self, rule: str, message: str, *keys: Key) -> None:
+        self.reading.report((*self.keys, *keys), rule, Severity.WARNING, message)
+
+    def doubt(self, rule: str, message: str, *keys: Key) -> None:
+        """A fault that the standard's schema allows: an error only inside a mesh."""
+        (self.error if self.reading.in_mesh else self.warn)(rule, message, *keys)
+
+    def leave(self, reason: str, *keys: Key) -> None:
+        """A sound rule that dmesh does not run."""
+        self.reading.leave((*self.keys, *keys), reason)
+        if keys and isinstance(keys[0], str):
+            self.keep(keys[0])
+
+    def unreadable(self, rule: str, message: str, *keys: Key) -> None:
+        """A rule that cannot run because of how it is written."""
+        self.doubt(rule, message, *keys)
+        self.leave(message, *keys)

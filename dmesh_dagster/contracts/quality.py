@@ -1,0 +1,210 @@
+"""The entries of a `quality` list."""
+
+from collections.abc import Collection
+from decimal import Decimal
+from typing import Any
+
+from dmesh_dagster.contracts.elements import read_element, severity_of
+from dmesh_dagster.contracts.model import DataType, Metric, Operator, QualityRule, Scalar, Threshold
+from dmesh_dagster.contracts.node import Node
+from dmesh_dagster.contracts.patterns import read_pattern
+from dmesh_dagster.contracts.suggest import fold, hint
+from dmesh_dagster.contracts.values import read_number, read_value
+
+NONE_ALLOWED = (Threshold(Operator.EQUAL, Decimal(0)),)
+
+_LIBRARY = [metric.value for metric in Metric if metric is not Metric.SQL]
+_METRICS = {fold(name): Metric(name) for name in _LIBRARY} | {
+    "duplicatecount": Metric.DUPLICATE_VALUES,
+    "validvalues": Metric.INVALID_VALUES,
+    "invalidcount": Metric.INVALID_VALUES,
+    "nullcount": Metric.NULL_VALUES,
+    "missingcount": Metric.MISSING_VALUES,
+}
+_ARGUMENTS = {
+    Metric.INVALID_VALUES: ("validValues", "pattern"),
+    Metric.MISSING_VALUES: ("missingValues",),
+    Metric.DUPLICATE_VALUES: ("properties",),
+}
+_TYPES = ("library", "sql", "text", "custom")
+_PERCENT = ("percent", "percentage", "pct", "%")
+_ROWS = ("rows", "row", "count", "records", "values")
+
+# What a rule is on: a column of this type, or a table with these columns.
+Subject = DataType | Collection[str]
+
+
+class _CannotRun(Exception):
+    """The rule cannot run, and the reason has been recorded."""
+
+
+def read_quality(owner: Node, subject: Subject) -> tuple[QualityRule, ...]:
+    return tuple(_rule(node, subject) for node in owner.entries("quality"))
+
+
+def typed_values(node: Node, key: str, texts: list[str | None], type: DataType) -> list[Scalar]:
+    """Allowed values, typed as their column is. A null needs no listing: it breaks no enum."""
+    typed = {text: read_value(text, type) for text in texts if text is not None}
+    if wrong := [repr(text) for text, value in typed.items() if value is None]:
+        message = f"{', '.join(wrong[:5])} cannot be a value of the type {type.kind}."
+        node.doubt("unreadable-value", f"{message} Correct it, or change the logicalType.", key)
+    return list(dict.fromkeys(value for value in typed.values() if value is not None))
+
+
+def _rule(node: Node, subject: Subject) -> QualityRule:
+    try:
+        fields = _runnable(node, subject)
+    except _CannotRun:
+        fields = {"metric": None}
+        for key in node.data:
+            node.keep(key)
+    name, severity = node.text("name"), severity_of(node.text("severity"))
+    return QualityRule(name=name, severity=severity, **fields, **read_element(node))
+
+
+def _give_up(node: Node, rule: str, message: str, *keys: str) -> _CannotRun:
+    node.doubt(rule, message, *keys)
+    node.leave(message)
+    return _CannotRun()
+
+
+def _runnable(node: Node, subject: Subject) -> dict[str, Any]:
+    metric = _metric(node)
+    if metric is Metric.SQL:
+        query = (node.scalar("query") or "").strip()
+        if not query:
+            raise _give_up(node, "incomplete-rule", "A sql rule needs a query. Add one.")
+        return {"metric": metric, "query": query, "thresholds": _thresholds(node, metric)}
+    on_table = not isinstance(subject, DataType)
+    if on_table and metric not in (Metric.ROW_COUNT, Metric.DUPLICATE_VALUES):
+        message = f"{metric} counts one column's values. Move the rule under that property."
+        raise _give_up(node, "incomplete-rule", message)
+    return {
+        "metric": metric,
+        "percent": _is_percent(node, metric),
+        **_arguments(node, metric, subject),
+        "thresholds": _thresholds(node, metric),
+    }
+
+
+def _metric(node: Node) -> Metric:
+    type = (node.text("type") or "").lower()
+    key = "metric" if node.has("metric") else "rule"
+    name = node.scalar(key)
+    if type == "sql" or (not type and name is None and node.has("query")):
+        return Metric.SQL
+    prose = not type and name is None and not any(node.has(operator) for operator in Operator)
+    if type == "custom" or (prose and node.has("engine")):
+        node.leave(f"It is a custom rule, for {node.text('engine') or 'another engine'} to run.")
+        raise _CannotRun
+    if type == "text" or (prose and not node.has("validValues")):
+        node.leave("It is a text rule, for people to read.")
+        raise _CannotRun
+    if type and type not in _TYPES:
+        node.error("unknown-metric", f"{type!r} is no type of rule. {hint(type, _TYPES)}", "type")
+    if name is None and node.has("validValues"):
+        return Metric.INVALID_VALUES
+    if name is None:
+        message = f"The rule has no metric. Add one of: {', '.join(_LIBRARY)}."
+        raise _give_up(node, "incomplete-rule", message)
+    if fold(name) not in _METRICS:
+        message = f"{name!r} is not a metric. {hint(name, _LIBRARY)}"
+        raise _give_up(node, "unknown-metric", message, key)
+    return _METRICS[fold(name)]
+
+
+def _is_percent(node: Node, metric: Metric) -> bool:
+    unit = (node.text("unit") or "rows").lower()
+    if unit not in (*_PERCENT, *_ROWS):
+        message = f"{unit!r} is not a unit of {metric}. {hint(unit, ('rows', 'percent'))}"
+        raise _give_up(node, "unreadable-value", message, "unit")
+    percent = unit in _PERCENT or any("%" in str(node.data.get(key)) for key in Operator)
+    if percent and metric is Metric.ROW_COUNT:
+        message = "A rowCount in percent is always 100. Count rows instead."
+        raise _give_up(node, "unreadable-value", message, "unit")
+    return percent
+
+
+def _arguments(node: Node, metric: Metric, subject: Subject) -> dict[str, Any]:
+    arguments = node.child("arguments")
+    fields: dict[str, Any] = {}
+    if not isinstance(subject, DataType):
+        if metric is Metric.DUPLICATE_VALUES:
+            fields["columns"] = _columns(node, arguments, subject)
+    elif metric is Metric.INVALID_VALUES:
+        fields = _validity(node, arguments, subject)
+    elif metric is Metric.MISSING_VALUES and arguments.has("missingValues"):
+        listed = set(arguments.scalars("missingValues") or ())
+        fields["missing_values"] = tuple(sorted(listed, key=lambda text: (text is not None, text)))
+    for key in arguments.rest():
+        takes = [name for name in _ARGUMENTS.get(metric, ()) if name != key]
+        fix = hint(key, takes) if takes else "Remove it."
+        message = f"{key!r} is not an argument of {metric} here. {fix}"
+        raise _give_up(node, "unknown-key", message, "arguments", key)
+    if metric is Metric.INVALID_VALUES and not fields:
+        message = "invalidValues needs `arguments` with validValues or a pattern."
+        raise _give_up(node, "incomplete-rule", message)
+    if node.has("validValues") and "valid_values" not in fields:
+        node.error("unknown-key", f"validValues does not apply to {metric}.", "validValues")
+    return fields
+
+
+def _columns(node: Node, arguments: Node, known: Collection[str]) -> tuple[str, ...]:
+    """No columns stands for whole rows."""
+    names = [str(name) for name in arguments.scalars("properties") or ()]
+    for name in names:
+        if name not in known:
+            message = f"The table has no column {name!r}. {hint(name, known)}"
+            raise _give_up(node, "unknown-element", message, "arguments", "properties")
+    return tuple(dict.fromkeys(names))
+
+
+def _validity(node: Node, arguments: Node, type: DataType) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    holder = arguments if arguments.has("validValues") else node  # v3.0 has it beside the rule
+    if holder.has("validValues"):
+        values = typed_values(holder, "validValues", holder.scalars("validValues") or [], type)
+        if not values:
+            raise _give_up(node, "incomplete-rule", "validValues lists no value of this type.")
+        fields["valid_values"] = tuple(values)
+    if arguments.has("pattern"):
+        fields["pattern"] = read_pattern(arguments)
+        if fields["pattern"] is None:
+            raise _CannotRun
+    return fields
+
+
+def _thresholds(node: Node, metric: Metric) -> tuple[Threshold, ...]:
+    thresholds = tuple(_threshold(node, key, metric) for key in Operator if node.has(key))
+    if thresholds:
+        return thresholds
+    if metric in (Metric.SQL, Metric.ROW_COUNT):
+        message = "The rule expects nothing. Add an operator, such as `mustBeGreaterThan: 0`."
+        raise _give_up(node, "incomplete-rule", message)
+    if node.has("metric"):
+        node.warn("nonstandard", "The rule has no operator, and is read as `mustBe: 0`. Add that.")
+    return NONE_ALLOWED
+
+
+def _threshold(node: Node, operator: Operator, metric: Metric) -> Threshold:
+    if operator in (Operator.BETWEEN, Operator.NOT_BETWEEN):
+        bounds = [_amount(text or "") for text in node.scalars(operator) or ()]
+        numbers = sorted({bound for bound in bounds if bound is not None})
+        if len(bounds) != 2 or len(numbers) != 2:
+            message = f"{operator} must be two different numbers, such as [0, 100]."
+            node.error("invalid-value", message, operator)
+            raise _CannotRun
+        return Threshold(operator, *numbers)
+    text = node.scalar(operator) or ""
+    if (number := _amount(text)) is not None:
+        return Threshold(operator, number)
+    message = f"{operator} must be a number such as 1000 or 0.5, not {text!r}."
+    if operator not in (Operator.EQUAL, Operator.NOT_EQUAL):
+        node.error("invalid-value", message, operator)
+    elif metric is Metric.SQL:
+        return Threshold(operator, {"true": True, "false": False}.get(text.lower(), text))
+    raise _give_up(node, "unreadable-value", message, operator)
+
+
+def _amount(text: str) -> Decimal | None:
+    return read_number(text.removesuffix("%"))

@@ -1,0 +1,138 @@
+"""The entries of `slaProperties`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dmesh_dagster.contracts.durations import parse_duration
+from dmesh_dagster.contracts.elements import read_element
+from dmesh_dagster.contracts.model import Column, Kind, Sla, Table
+from dmesh_dagster.contracts.node import Node
+from dmesh_dagster.contracts.relationships import find_table, parse_reference
+from dmesh_dagster.contracts.suggest import closest, fold, hint
+from dmesh_dagster.contracts.values import read_moment, read_number
+
+_DURATIONS = ("latency", "frequency", "retention", "timeToDetect", "timeToNotify", "timeToRepair")
+_MOMENTS = ("generalAvailability", "endOfSupport", "endOfLife")
+_OTHERS = ("availability", "throughput", "errorRate", "timeOfAvailability")
+_OWN = ("correctness", "completeness", "volume")  # ODCS leaves the list open
+_PROPERTIES = {fold(name): name for name in (*_DURATIONS, *_MOMENTS, *_OTHERS, *_OWN)} | {
+    "freshness": "latency",
+    "ly": "latency",
+    "fy": "frequency",
+    "re": "retention",
+    "td": "timeToDetect",
+    "tn": "timeToNotify",
+    "tr": "timeToRepair",
+    "ga": "generalAvailability",
+    "es": "endOfSupport",
+    "el": "endOfLife",
+    "av": "availability",
+    "th": "throughput",
+    "er": "errorRate",
+}
+_FOREVER = ("unlimited", "forever", "indefinite", "indefinitely", "permanent")
+
+
+def read_slas(root: Node, tables: Sequence[Table]) -> tuple[Sla, ...]:
+    default = root.text("slaDefaultElement")
+    return tuple(
+        sla for node in root.entries("slaProperties") for sla in _slas(node, default, tables)
+    )
+
+
+def _slas(node: Node, default: str | None, tables: Sequence[Table]) -> Iterator[Sla]:
+    """One for each element that the entry names."""
+    written, value, unit = node.scalar("property"), node.scalar("value"), node.text("unit")
+    if not written:
+        node.error("missing-key", "The SLA has no property. Add one, such as `property: latency`.")
+        return
+    property = _property(node, written)
+    said = f"{value or ''} {unit or ''}".strip()
+    meaning = _meaning(node, property, value or "", said) or {"text": said}
+    element = node.scalar("element") or default
+    subjects = _subjects(node, property, element, tables) if element else [(None, None)]
+    sla = Sla(property=property, value=value, unit=unit, **read_element(node))
+    if not subjects:
+        yield replace(sla, text=said, rest={**sla.rest, "element": element})
+    for table, column in subjects:
+        yield replace(sla, table=table, column=column, **meaning)
+
+
+def _property(node: Node, written: str) -> str:
+    if known := _PROPERTIES.get(fold(written)):
+        return known
+    message = f"{written!r} is not an SLA property that dmesh knows."
+    if match := closest(written, ("freshness", *_DURATIONS, *_MOMENTS, *_OTHERS, *_OWN)):
+        message += f" Did you mean {match!r}?"
+        node.doubt("unknown-metric", message, "property")
+    node.leave(message)
+    return written
+
+
+def _meaning(node: Node, property: str, value: str, said: str) -> dict[str, Any] | None:
+    if property in _DURATIONS:
+        duration = parse_duration(said) if said != value else None
+        duration = parse_duration(value) if duration is None else duration
+        if duration is not None:
+            return {"duration": duration}
+        if property != "retention" or value.lower() not in _FOREVER:
+            ambiguous = "A bare 'm' may be minutes or months. " if said.endswith("m") else ""
+            fix = f"{ambiguous}Give a value with a unit: min, h, d or y."
+            _unreadable(node, "unreadable-duration", f"{said!r} is not a duration. {fix}", "value")
+        return None
+    if property in _MOMENTS:
+        if moment := read_moment(value):
+            return {"moment": moment}
+        message = f"{value!r} is not a date. Write it like 2026-03-01."
+        _unreadable(node, "unreadable-value", message, "value")
+        return None
+    return _share(node, property, said)
+
+
+def _share(node: Node, property: str, said: str) -> dict[str, Any] | None:
+    amount = said.lower().removesuffix("percent").removesuffix("%").strip().removesuffix("%")
+    number = read_number(amount)
+    if property != "availability":
+        return {"percent": number} if number is not None and amount != said else None
+    if number is not None and 0 <= number <= 100:
+        return {"percent": number * 100 if amount == said and number <= 1 else number}
+    node.leave(f"An availability of {said!r} is not a percentage, so it is not measured.")
+    return None
+
+
+def _subjects(
+    node: Node, property: str, element: str, tables: Sequence[Table]
+) -> list[tuple[str | None, str | None]]:
+    subjects: list[tuple[str | None, str | None]] = []
+    for text in element.split(","):
+        found = _find(text.strip(), tables)
+        if not found:
+            names = (f"{table.name}.{column.name}" for table in tables for column in table.columns)
+            message = f"The element {text.strip()!r} names nothing. {hint(text, names)}"
+            _unreadable(node, "unknown-element", message, "element")
+            return []
+        for table, column in found:
+            dated = column is None or column.type.kind in (Kind.DATE, Kind.TIMESTAMP)
+            if property == "latency" and not dated:
+                message = f"The element {text.strip()!r} has no age. Name a date or a timestamp."
+                _unreadable(node, "unknown-element", message, "element")
+                return []
+            subjects.append((table.name, column.name if column else None))
+    return subjects
+
+
+def _find(text: str, tables: Sequence[Table]) -> list[tuple[Table, Column | None]]:
+    """What `table.column`, `column` or `table` names."""
+    reference = parse_reference(text)
+    name, *inside = reference.parts
+    table = None if reference.file else find_table(tables, name)
+    if table and (column := table.column(".".join(inside))):
+        return [(table, column)]
+    columns = [(each, each.column(text)) for each in tables if each.column(text)]
+    return columns or ([(table, None)] if table and not inside else [])
+
+
+def _unreadable(node: Node, rule: str, message: str, key: str) -> None:
+    node.doubt(rule, message, key)
+    node.leave(message)

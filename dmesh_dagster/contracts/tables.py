@@ -1,0 +1,58 @@
+"""The entries of a contract's `schema`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from dmesh_dagster.contracts.columns import named_entries, read_column
+from dmesh_dagster.contracts.elements import read_element
+from dmesh_dagster.contracts.model import Table
+from dmesh_dagster.contracts.node import Node
+from dmesh_dagster.contracts.quality import read_quality
+from dmesh_dagster.contracts.relationships import read_relationships
+
+
+def read_tables(root: Node) -> tuple[Table, ...]:
+    nodes = named_entries(root, "schema")
+    if not root.data.get("schema"):
+        message = "The contract has no table. Add one under `schema`."
+        root.doubt("incomplete-contract", message, "schema")
+    columns = {name: named_entries(node, "properties") for name, node in nodes.items()}
+    tables = [_table(name, node, columns[name]) for name, node in nodes.items()]
+    linked = []
+    for table in tables:  # a second pass, since a relationship may point at a later table
+        found, others = read_relationships(table, nodes[table.name], columns[table.name], tables)
+        rest = {**table.rest, "relationships": others} if others else table.rest
+        linked.append(replace(table, relationships=found, rest=rest))
+    return tuple(linked)
+
+
+def _table(name: str, node: Node, columns: Mapping[str, Node]) -> Table:
+    if not node.data.get("properties"):
+        message = f"The table {name!r} has no columns. List them under `properties`."
+        node.doubt("incomplete-contract", message, "properties")
+    for owner in (node, *columns.values()):
+        owner.take("relationships")
+    node.take("logicalType")  # always `object`
+    return Table(
+        name=name,
+        primary_key=_key(columns, "primaryKey", "primaryKeyPosition"),
+        partition_key=_key(columns, "partitioned", "partitionKeyPosition"),
+        columns=tuple(read_column(*named) for named in columns.items()),
+        physical_name=node.text("physicalName"),
+        grain=node.text("dataGranularityDescription"),
+        quality=read_quality(node, columns.keys()),
+        **read_element(node),
+    )
+
+
+def _key(columns: Mapping[str, Node], flag: str, position: str) -> tuple[str, ...]:
+    """The flagged columns by position, and then those with none in the order written."""
+    order = {}
+    for name, node in columns.items():
+        place = node.number(position) or 0
+        if node.flag(flag):
+            order[name] = (place < 1, max(place, 0))
+        elif place > 0 and not node.has(flag):
+            message = f"{position} means nothing without `{flag}: true`. Add that."
+            node.unreadable("incomplete-rule", message, position)
+    return tuple(sorted(order, key=order.__getitem__))

@@ -1,0 +1,68 @@
+"""A scalar's text, typed by the field that holds it. Each reader gives None for what it cannot."""
+
+import re
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+from dmesh_dagster.contracts.model import DataType, Kind, Scalar
+
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "off", "0"), False
+)
+_NUMBER = re.compile(r"[+-]?(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+
+
+def as_text(value: str | bool) -> str:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def read_boolean(text: str) -> bool | None:
+    return _BOOLEANS.get(text.strip().lower())
+
+
+def read_number(text: str) -> Decimal | None:
+    text = text.strip()
+    return Decimal(text) if len(text) < 400 and _NUMBER.fullmatch(text) else None
+
+
+def read_moment(text: str, zone: str | None = None) -> datetime | None:
+    """An ISO 8601 date or time, in UTC. One with no offset is in `zone`, or else in UTC."""
+    try:
+        return _in_utc(datetime.fromisoformat(text.strip().replace(" UTC", "Z")), zone)
+    except (ValueError, OverflowError):
+        return None
+
+
+def read_value(text: str, type: DataType) -> Scalar | None:
+    match type.kind:
+        case Kind.STRING | Kind.ANY:
+            return text
+        case Kind.BOOLEAN:
+            return read_boolean(text)
+        case Kind.NUMBER:
+            return read_number(text)
+        case Kind.INTEGER:
+            number = read_number(text)
+            return int(number) if number is not None and number == int(number) else None
+        case Kind.DATE | Kind.TIMESTAMP | Kind.TIME:
+            return _read_temporal(text.strip(), type)
+    return None
+
+
+def _read_temporal(text: str, type: DataType) -> date | datetime | time | None:
+    if type.kind is Kind.TIMESTAMP:
+        return read_moment(text, type.default_zone)
+    try:
+        if type.kind is Kind.TIME:
+            return time.fromisoformat(text)
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return moment.date() if moment.time() == time() else None
+
+
+def _in_utc(moment: datetime, zone: str | None) -> datetime:
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=ZoneInfo(zone) if zone else UTC)
+    return moment.astimezone(UTC)
