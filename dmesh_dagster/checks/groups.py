@@ -63,7 +63,7 @@ def group_table(table: Table) -> Groups:
     quality = {
         position: group(
             rule.name or rule.id or rule.metric.value,
-            rule.description or _summarise_quality(rule.metric, rule),
+            rule.description or summarise_quality(rule),
             # A query that cannot run blocks, whatever its severity.
             rule.severity is Severity.ERROR or rule.metric is Metric.SQL,
         )
@@ -86,23 +86,27 @@ def _identifier(name: str) -> str:
     return re.sub(r"\W+", "_", plain).strip("_")[:80] or "check"
 
 
-def _summarise(column: Column) -> str:
-    rules = [
-        column.type.physical or column.type.kind.value,
+def column_rules(column: Column) -> list[str]:
+    """The column's own rules, in a few words each."""
+    return [
         *(["required"] if column.required else []),
         *(["unique"] if column.unique else []),
         *([f"one of {len(column.enum.members)} values"] if column.enum else []),
         *(f"{each.limit.value} {each.value}" for each in column.constraints),
-        *(_summarise_quality(each.metric, each) for each in column.quality if each.metric),
+        *(summarise_quality(each) for each in column.quality if each.metric),
     ]
-    return f"{column.name}: {', '.join(rules)}"
 
 
-def _summarise_quality(metric: Metric, rule: QualityRule) -> str:
+def summarise_quality(rule: QualityRule) -> str:
     unit = "%" if rule.percent else ""
     limits = (
         f"{each.operator.value} {each.value}{unit}"
         + ("" if each.upper is None else f" and {each.upper}{unit}")
         for each in rule.thresholds
     )
-    return " ".join([metric.value, *limits])
+    return " ".join([str(rule.metric), *limits])
+
+
+def _summarise(column: Column) -> str:
+    type = column.type.physical or column.type.kind.value
+    return f"{column.name}: {', '.join([type, *column_rules(column)])}"
