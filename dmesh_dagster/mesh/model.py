@@ -6,6 +6,9 @@ from pathlib import Path
 
 from dmesh_dagster.contracts.findings import Finding, Place
 from dmesh_dagster.contracts.model import Contract, Table
+from dmesh_dagster.mesh.lineage import Trace
+from dmesh_dagster.mesh.origins import Origin
+from dmesh_dagster.mesh.reading import SettingsFile
 from dmesh_dagster.mesh.settings.building import ProductSettings
 from dmesh_dagster.mesh.settings.files import Consumption, DomainFile, MeshFile, TeamFile
 from dmesh_dagster.mesh.settings.sources import SourceSettings
@@ -23,6 +26,7 @@ class Domain:
     name: str
     settings: DomainFile
     place: Place
+    file: SettingsFile[DomainFile] = field(compare=False, repr=False)
 
     @property
     def folder(self) -> Path:
@@ -48,6 +52,7 @@ class SqlBuild:
     file: Path
     sql: str
     sources: Mapping[str, SourceSettings]  # those that it reads as source.<name>
+    trace: Trace | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,17 @@ class PythonBuild:
 
 
 Build = SourceBuild | SqlBuild | PythonBuild
+
+
+@dataclass(frozen=True)
+class Read:
+    """Something that a transform names as an input, whether or not it may."""
+
+    name: str  # a product's key, source.<name>, or else as written
+    place: Place = field(compare=False)
+    outside: bool = False  # a file, or a function that could read one
+    # The columns that its SQL cannot do without, and where it names each.
+    columns: Mapping[str, Place] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,12 +90,26 @@ class Product:
     # The key of each relationship's target, by the relationship's position in the table.
     references: Mapping[int, str] = field(default_factory=dict)
     # For each of its columns, the (product key, column) pairs that it is made from.
-    lineage: Mapping[str, frozenset[tuple[str, str]]] = field(default_factory=dict)
+    lineage: Mapping[str, frozenset[Origin]] = field(default_factory=dict)
+    # The pairs that decide its rows, by a filter, a join or a grouping, and so every column.
+    row_lineage: frozenset[Origin] = frozenset()
+    reads: tuple[Read, ...] = ()
 
     @property
     def key(self) -> str:
         """The table's full name: billing.subscriptions_v1."""
         return f"{self.domain}.{self.name}"
+
+    @property
+    def served(self) -> bool:
+        """Whether its status asks for it to be published."""
+        return self.contract.status not in ("proposed", "draft", "retired")
+
+    @property
+    def dependencies(self) -> tuple[str, ...]:
+        """The other products that run before it. Some may be unregistered."""
+        keys = dict.fromkeys((*self.inputs, *self.references.values()))
+        return tuple(key for key in keys if key != self.key)
 
 
 @dataclass(frozen=True)
@@ -104,3 +134,17 @@ class Mesh:
     unregistered: Mapping[str, Unregistered]
     consumers: Mapping[str, tuple[Consumer, ...]]  # by product key
     findings: tuple[Finding, ...]
+    file: SettingsFile[MeshFile] = field(compare=False, repr=False)
+
+    def declared(self, key: str) -> Product | None:
+        """The product with this key, served or not, if its contract loaded."""
+        refused = self.unregistered.get(key)
+        return refused.product if refused else self.products.get(key) or self.unserved.get(key)
+
+    def all_declared(self) -> list[Product]:
+        refused = (entry.product for entry in self.unregistered.values() if entry.product)
+        return [*self.products.values(), *refused, *self.unserved.values()]
+
+    def entry(self, team: str, key: str) -> Consumer | None:
+        """The team's `consumes` entry for a product."""
+        return next((c for c in self.consumers.get(key, ()) if c.team == team), None)

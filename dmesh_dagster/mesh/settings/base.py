@@ -3,7 +3,7 @@
 import os
 import re
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from dmesh_dagster.errors import DmeshError
 
@@ -14,6 +14,21 @@ class Settings(BaseModel):
     """Scalars arrive as the text that was typed, and each field gives them their type."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_empty(cls, data: object) -> object:
+        """`products:` with nothing under it holds no products."""
+        if data is None:
+            return {}
+        if not isinstance(data, dict):
+            return data
+        blank = {
+            field.alias or name
+            for name, field in cls.model_fields.items()
+            if isinstance(field.default, tuple | dict | Settings)
+        }
+        return {key: value for key, value in data.items() if value is not None or key not in blank}
 
 
 def expand(text: str) -> str:

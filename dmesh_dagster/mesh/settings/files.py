@@ -1,14 +1,24 @@
 """The top level of each mesh file."""
 
+from datetime import date
+
 from dmesh_dagster.mesh.settings.alerting import Alerting, Contact
 from dmesh_dagster.mesh.settings.base import Settings
 from dmesh_dagster.mesh.settings.building import ProductSettings
 from dmesh_dagster.mesh.settings.changing import Changing
+from dmesh_dagster.mesh.settings.governing import (
+    Dismissal,
+    EntitySettings,
+    Grant,
+    PolicyException,
+    PolicySettings,
+)
+from dmesh_dagster.mesh.settings.monitoring import Interval
 from dmesh_dagster.mesh.settings.sources import SourceSettings
 from dmesh_dagster.mesh.settings.storing import Storing
 
 
-class MeshFile(Settings):
+class MeshFile(PolicySettings):
     name: str
     authority: Contact
     """The last step of every escalation."""
@@ -21,6 +31,10 @@ class MeshFile(Settings):
     alerts: Alerting = Alerting()
     changes: Changing = Changing()
     storage: Storing = Storing()
+    entities: dict[str, EntitySettings] = {}
+    """The things that every domain must identify in the same way."""
+    exceptions: tuple[PolicyException, ...] = ()
+    dismissed: tuple[Dismissal, ...] = ()
 
 
 class Consumption(Settings):
@@ -30,6 +44,10 @@ class Consumption(Settings):
     """The columns that the team uses. The default is all."""
     used_in: tuple[str, ...] = ()
     """Dashboards and reports that depend on it."""
+    freshness: Interval | None = None
+    """How fresh the team needs it to be."""
+    reviewed: date | None = None
+    """When the need for it was last confirmed. It is due again each calendar quarter."""
 
 
 class TeamFile(Settings):
@@ -41,8 +59,10 @@ class TeamFile(Settings):
     consumes: tuple[Consumption, ...] = ()
 
 
-class DomainFile(Settings):
+class DomainFile(PolicySettings):
     team: str
+    """The owning team: the name of a file in teams/."""
     description: str | None = None
     sources: dict[str, SourceSettings] = {}
     products: dict[str, ProductSettings] = {}
+    grants: tuple[Grant, ...] = ()

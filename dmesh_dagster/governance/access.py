@@ -1,0 +1,41 @@
+"""Who may read what. These are decisions; storage applies them."""
+
+from dataclasses import dataclass
+
+from dmesh_dagster.mesh.model import Mesh, Product
+from dmesh_dagster.mesh.settings.governing import Grant
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a reader sees of a table. `row_filter` applies first, to the unmasked columns."""
+
+    allowed: bool
+    columns: tuple[str, ...] = ()  # in the contract's order, masked ones included
+    masked: frozenset[str] = frozenset()  # read as NULL, which no filter or join sees through
+    row_filter: str | None = None  # a SQL condition
+
+
+def view_for(mesh: Mesh, product: Product, team: str | None) -> Access:
+    """`team` is None for the mesh.duckdb that anyone may open."""
+    columns = tuple(column.name for column in product.table.columns)
+    sensitive = frozenset(column.name for column in product.table.columns if column.sensitive)
+    if team is None:
+        return Access(True, columns, sensitive)
+    if team == product.team:
+        return Access(True, columns)
+    consumer = mesh.entry(team, product.key)
+    if consumer is None:
+        return Access(False)
+    if (wanted := consumer.entry.columns) is not None:
+        columns = tuple(name for name in columns if name in wanted)
+    grant = grant_for(mesh, product, team)
+    masked = sensitive.intersection(columns).difference(grant.columns if grant else ())
+    return Access(bool(columns), columns, masked, grant.row_filter if grant else None)
+
+
+def grant_for(mesh: Mesh, product: Product, team: str) -> Grant | None:
+    domain = mesh.domains.get(product.domain)
+    grants = domain.settings.grants if domain else ()
+    names = (product.name, product.key)
+    return next((grant for grant in grants if grant.team == team and grant.product in names), None)

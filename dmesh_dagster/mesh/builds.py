@@ -1,0 +1,165 @@
+"""Works out how a product is built, and from what."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dmesh_dagster.contracts.findings import Finding, Place, Severity
+from dmesh_dagster.contracts.suggest import hint
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.files import MeshFiles
+from dmesh_dagster.mesh.lineage import Trace
+from dmesh_dagster.mesh.model import Domain, Product, PythonBuild, Read, SourceBuild, SqlBuild
+from dmesh_dagster.mesh.origins import Origin
+from dmesh_dagster.mesh.reading import finding_of
+from dmesh_dagster.mesh.settings.sources import SourceSettings
+from dmesh_dagster.mesh.sql import parse_query, table_uses
+
+# Each product's key and columns, by its lower-cased key. A broken contract has no columns.
+Tables = Mapping[str, tuple[str, Sequence[str]]]
+
+
+def with_build(
+    product: Product, domain: Domain, files: MeshFiles, tables: Tables
+) -> tuple[Product, list[Finding]]:
+    transforms = [
+        path
+        for path in files.under(domain.name)
+        if path.stem == product.name and path.suffix in (".sql", ".py")
+    ]
+    if fault := _choice_fault(product, domain, transforms):
+        return product, [fault]
+    if product.settings.source:
+        return _from_source(product, domain, product.settings.source)
+    if not transforms:
+        return product, []
+    findings: list[Finding] = []
+    path = transforms[0]
+    try:
+        if path.suffix == ".py":
+            product = _from_python(product, domain, path, tables)
+        else:
+            product, findings = _from_sql(product, domain, path, files.text(path), tables)
+    except DmeshError as error:
+        return product, [finding_of("sql", error, path)]
+    read = {read.name for read in product.reads}
+    for entry, faults in domain.file.faults.items():
+        if entry[:1] == ("sources",) and f"source.{entry[1]}".lower() in read:
+            findings += faults
+    return product, findings
+
+
+def _choice_fault(product: Product, domain: Domain, transforms: list[Path]) -> Finding | None:
+    name, settings = product.name, product.settings
+    listed = name in domain.settings.products
+    place = domain.file.place("products", name) if listed else product.table.place
+    ways = [path.name for path in transforms] + (["`from`"] if settings.source else [])
+    if len(ways) > 1:
+        message = f"{product.key} is built by both {ways[0]} and {ways[1]}. Keep one."
+        return Finding("build", Severity.ERROR, place, message)
+    if settings.inputs and not any(path.suffix == ".py" for path in transforms):
+        message = f"`inputs` lists what {name}.py reads, and there is no such file. Remove it."
+        return Finding("build", Severity.ERROR, place, message)
+    if ways or product.contract.servers or ("products", name) in domain.file.faults:
+        return None
+    message = (
+        f"Nothing builds {product.key}. Add {name}.sql or {name}.py, "
+        f"or `{name}: {{from: <source>}}` under `products` in domain.yaml."
+    )
+    expected = listed and product.served
+    return Finding("build", Severity.ERROR if expected else Severity.WARNING, place, message)
+
+
+def _from_source(product: Product, domain: Domain, name: str) -> tuple[Product, list[Finding]]:
+    if source := domain.settings.sources.get(name):
+        return replace(product, build=SourceBuild(name, source)), []
+    if faults := domain.file.faults.get(("sources", name)):
+        return product, list(faults)
+    message = f"{domain.name} has no source {name!r}. {hint(name, domain.settings.sources)}"
+    place = domain.file.place("products", product.name, "from")
+    return product, [Finding("build", Severity.ERROR, place, message)]
+
+
+def _sources(domain: Domain, reads: Iterable[Read]) -> dict[str, SourceSettings]:
+    read = {read.name for read in reads}
+    return {n: s for n, s in domain.settings.sources.items() if f"source.{n}".lower() in read}
+
+
+def _inputs(reads: Iterable[Read], tables: Tables) -> tuple[str, ...]:
+    return tuple(read.name for read in reads if read.name.lower() in tables)
+
+
+def _key(written: str, tables: Tables) -> str:
+    return tables[written.lower()][0] if written.lower() in tables else written.lower()
+
+
+def _from_python(product: Product, domain: Domain, path: Path, tables: Tables) -> Product:
+    places = {
+        _key(name, tables): domain.file.place("products", product.name, "inputs", index)
+        for index, name in enumerate(product.settings.inputs)
+    }
+    reads = tuple(Read(name, place) for name, place in places.items())
+    inputs = _inputs(reads, tables)
+    everything = _of_products(((key, "*") for key in inputs), tables)
+    return replace(
+        product,
+        build=PythonBuild(path, _sources(domain, reads)),
+        inputs=inputs,
+        reads=reads,
+        lineage={column.name: everything for column in product.table.columns},
+        row_lineage=everything,
+    )
+
+
+def _from_sql(
+    product: Product, domain: Domain, path: Path, sql: str, tables: Tables
+) -> tuple[Product, list[Finding]]:
+    query = parse_query(sql, path)
+    try:
+        trace = Trace(query, tables)
+    except RecursionError:
+        raise DmeshError("The SQL is nested too deeply.", fix="Split it into CTEs.") from None
+    made = {
+        column.name: trace.output.column(column.name.lower()) for column in product.table.columns
+    }
+    needed = {origin: 1 for value in made.values() for origin in value.copied} | trace.named
+    reads: dict[str, Read] = {}
+    for use in sorted(table_uses(query), key=lambda use: use.line):
+        name = _key(use.name, tables)
+        columns = {c: Place(path, line) for (table, c), line in needed.items() if table == name}
+        outside = use.outside and use.name not in tables and not name.startswith("source.")
+        reads.setdefault(name, Read(name, Place(path, use.line), outside, columns))
+    built = replace(
+        product,
+        build=SqlBuild(path, sql, _sources(domain, reads.values()), trace),
+        inputs=_inputs(reads.values(), tables),
+        reads=tuple(reads.values()),
+        lineage={name: _of_products(value.origins, tables) for name, value in made.items()},
+        row_lineage=_of_products(trace.row_origins, tables),
+    )
+    return built, _column_doubts(built, trace, path, tables)
+
+
+def _of_products(origins: Iterable[Origin], tables: Tables) -> frozenset[Origin]:
+    """Leaves out sources, and spells out `*` where the columns are known."""
+    return frozenset(
+        (table, name)
+        for table, column in origins
+        if table.lower() in tables
+        for name in (tables[table.lower()][1] or "*" if column == "*" else [column])
+    )
+
+
+def _column_doubts(product: Product, trace: Trace, path: Path, tables: Tables) -> list[Finding]:
+    """Warnings, since only the engine can say for certain that a query will not bind."""
+    known = [column for key in product.inputs for column in tables[key.lower()][1]]
+    doubts = [
+        (line, f"No input has a column {name!r}. {hint(name, known)}")
+        for name, line in trace.unknown.items()
+    ]
+    doubts += [
+        (1, f"The contract promises {column.name!r}, which the query does not select.")
+        for column in product.table.columns
+        if not trace.output.open and not trace.output.named(column.name.lower())
+    ]
+    return [Finding("sql", Severity.WARNING, Place(path, line), text) for line, text in doubts]

@@ -1,0 +1,167 @@
+"""Loads one domain's folder: its settings, and a product for each table of its contracts."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dmesh_dagster.contracts import loader
+from dmesh_dagster.contracts.findings import Finding, Place, Severity
+from dmesh_dagster.contracts.model import Contract
+from dmesh_dagster.contracts.suggest import hint
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.files import MeshFiles
+from dmesh_dagster.mesh.model import Domain, Product, Unregistered
+from dmesh_dagster.mesh.reading import finding_of, read_settings
+from dmesh_dagster.mesh.settings.building import ProductSettings
+from dmesh_dagster.mesh.settings.files import DomainFile
+
+NOT_DOMAINS = ("teams", "approvals")
+# These already mean something as the first part of a table's name.
+_RESERVED = ("source", "dmesh", "mesh", "main", "memory", "temp", "system", "information_schema")
+_NAME = re.compile(r"\w([\w -]*\w)?")
+_CONTRACT = re.compile(r"(?P<stem>.+)\.odcs\.(yaml|yml|json)", re.IGNORECASE)
+
+
+@dataclass
+class DomainFolder:
+    name: str
+    domain: Domain | None = None  # None when domain.yaml is missing or broken
+    products: list[Product] = field(default_factory=list)  # with no build yet
+    unloaded: list[Unregistered] = field(default_factory=list)
+    errors: dict[str, list[Finding]] = field(default_factory=dict)  # by product key
+    findings: list[Finding] = field(default_factory=list)
+
+
+def load_domain(files: MeshFiles, name: str) -> DomainFolder:
+    folder = DomainFolder(name)
+    paths = [path for path in files.under(name) if _CONTRACT.fullmatch(path.name)]
+    stopping = _read_settings(files, folder, paths)
+    for path in paths:
+        contract, findings = _read_contract(files, path)
+        if contract:
+            findings += _naming_faults(contract, name)
+        folder.findings += findings
+        errors = [finding for finding in findings if finding.severity is Severity.ERROR]
+        if contract and contract.semantic_version and contract.tables:
+            _add_products(folder, contract, contract.semantic_version.major, errors + stopping)
+        else:
+            team = folder.domain.settings.team if folder.domain else None
+            key = f"{name}.{path.name[: path.name.lower().rindex('.odcs.')]}"
+            folder.unloaded.append(Unregistered(key, team, path, (*errors, *stopping)))
+    if folder.domain:
+        _account_for_entries(folder, folder.domain)
+        folder.findings += _misnamed_contracts(files, name)
+    return folder
+
+
+def _error(rule: str, place: Place, message: str) -> Finding:
+    return Finding(rule, Severity.ERROR, place, message)
+
+
+def _read_settings(files: MeshFiles, folder: DomainFolder, contracts: list[Path]) -> list[Finding]:
+    """Returns the faults that stop every product of the domain."""
+    name = folder.name
+    path = files.settings(name, "domain")
+    if path is None:
+        message = f"{name}/ has contracts but no domain.yaml. Add one that names its `team`."
+        folder.findings += [_error("domain", Place(first, 1), message) for first in contracts[:1]]
+        return folder.findings[:]
+    entries = ("sources", "products", "grants")
+    file = read_settings(files, path, DomainFile, entries=entries)
+    stopping = list(file.faults.get((), ()))
+    folder.findings += file.findings
+    if name.lower() in _RESERVED or not _NAME.fullmatch(name):
+        message = (
+            f"{name!r} cannot be a domain's name, as it starts each table's. Rename the folder."
+        )
+        stopping.append(_error("domain", file.place(), message))
+        folder.findings.append(stopping[-1])
+    if file.value:
+        folder.domain = Domain(name, file.value, file.place(), file)
+    return stopping
+
+
+def _read_contract(files: MeshFiles, path: Path) -> tuple[Contract | None, list[Finding]]:
+    try:
+        loaded = loader.parse(files.text(path), path, in_mesh=True)
+    except DmeshError as error:
+        return None, [finding_of("syntax", error, path)]
+    return loaded.contract, list(loaded.findings)
+
+
+def _naming_faults(contract: Contract, domain: str) -> list[Finding]:
+    faults = []
+    if contract.domain and contract.domain.lower() != domain.lower():
+        message = (
+            f"The contract says domain {contract.domain!r} but is in {domain}/. "
+            f"Write `domain: {domain}`, or move the file."
+        )
+        faults.append(_error("domain", contract.places.get("domain", contract.place), message))
+    if not contract.tables:
+        message = "The contract has no table to publish. Describe one under `schema`."
+        faults.append(_error("table-name", contract.place, message))
+    for table in contract.tables:
+        if not _NAME.fullmatch(table.name):
+            message = f"{table.name!r} cannot name a table. Use letters, digits and underscores."
+            faults.append(_error("table-name", table.place, message))
+    return faults
+
+
+def _add_products(
+    folder: DomainFolder, contract: Contract, major: int, errors: list[Finding]
+) -> None:
+    domain = folder.domain
+    for table in contract.tables:
+        name = f"{table.name}_v{major}"
+        product = Product(
+            domain=folder.name,
+            name=name,
+            team=contract.team or (domain.settings.team if domain else ""),
+            contract=contract,
+            table=table,
+            settings=(domain and domain.settings.products.get(name)) or ProductSettings(),
+            build=None,
+        )
+        own = folder.errors.setdefault(product.key, [])
+        own += [*errors, *(domain.file.faults.get(("products", name), ()) if domain else ())]
+        twin = next((p for p in folder.products if p.name.lower() == name.lower()), None)
+        if twin is None:
+            folder.products.append(product)
+            continue
+        message = (
+            f"{product.key} is also defined at {twin.table.place}. "
+            "Raise the major version of one, or rename its table."
+        )
+        folder.findings.append(_error("duplicate", table.place, message))
+        folder.errors[twin.key].append(folder.findings[-1])
+
+
+def _account_for_entries(folder: DomainFolder, domain: Domain) -> None:
+    """An entry of `products` with no table is a typo, or a table of a contract that is broken."""
+    names = [product.name for product in folder.products]
+    accounted = {*names, *(entry.key.partition(".")[2] for entry in folder.unloaded)}
+    for name in domain.settings.products:
+        if name in accounted:
+            continue
+        if folder.unloaded:
+            cause = folder.unloaded[0]
+            key = f"{domain.name}.{name}"
+            folder.unloaded.append(Unregistered(key, cause.team, cause.file, cause.errors))
+        else:
+            message = f"No contract here defines {name}, as <table>_v<major>. {hint(name, names)}"
+            folder.findings.append(_error("build", domain.file.place("products", name), message))
+
+
+def _misnamed_contracts(files: MeshFiles, domain: str) -> list[Finding]:
+    findings = []
+    for path in files.under(domain):
+        if path.suffix not in (".yaml", ".yml") or path.stem == "domain":
+            continue
+        try:
+            misnamed = not _CONTRACT.fullmatch(path.name) and "DataContract" in files.text(path)
+        except DmeshError:
+            continue  # large data that happens to be YAML
+        if misnamed:
+            message = f"This contract is not loaded. Name it {path.stem}.odcs.yaml."
+            findings.append(Finding("file-name", Severity.WARNING, Place(path, 1), message))
+    return findings

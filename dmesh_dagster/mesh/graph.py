@@ -1,0 +1,91 @@
+"""What depends on what, and whom a change reaches."""
+
+from collections.abc import Collection, Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from dmesh_dagster.mesh.model import Consumer, Mesh, Product
+
+
+def in_order(products: Mapping[str, Product]) -> tuple[list[str], list[list[str]]]:
+    """The keys, each after what it depends on, and the cycles that had to be left out.
+
+    A cycle starts and ends at the same key, and each key in it depends on the next.
+    """
+    graph = {
+        key: [*product.inputs, *product.dependencies] for key, product in sorted(products.items())
+    }
+    cycles = []
+    while True:
+        try:
+            return [key for key in TopologicalSorter(graph).static_order() if key in graph], cycles
+        except CycleError as error:
+            cycles.append(error.args[1][::-1])
+            for key in cycles[-1][1:]:
+                del graph[key]
+
+
+def upstream(mesh: Mesh, key: str) -> tuple[str, ...]:
+    """All that a product depends on, in running order. Unregistered ones come first."""
+
+    def dependencies(key: str) -> tuple[str, ...]:
+        product = mesh.declared(key)
+        return product.dependencies if product else ()
+
+    found: set[str] = set()
+    waiting = [key]
+    while waiting:
+        new = set(dependencies(waiting.pop())) - found
+        found |= new
+        waiting += new
+    return _ordered(mesh, found - {key})
+
+
+def downstream(mesh: Mesh, key: str) -> tuple[str, ...]:
+    """The registered products that depend on a product, however indirectly, in running order."""
+    reached = {key}
+    for other, product in mesh.products.items():
+        if not reached.isdisjoint(product.dependencies):
+            reached.add(other)
+    return _ordered(mesh, reached - {key})
+
+
+def affected_columns(
+    mesh: Mesh, key: str, columns: Collection[str] | None = None
+) -> dict[str, frozenset[str] | None]:
+    """The columns that a change reaches in the product and each derived one. None is all."""
+    reached = {key: None if columns is None else frozenset(columns)}
+
+    def touches(origins: Iterable[tuple[str, str]]) -> bool:
+        return any(t in reached and (c == "*" or _covers(reached[t], [c])) for t, c in origins)
+
+    for other, product in mesh.products.items():
+        inputs = [name for name in product.inputs if name in reached]
+        if other == key or not inputs:
+            continue
+        if any(reached[name] is None for name in inputs) or touches(product.row_lineage):
+            reached[other] = None
+        elif made := frozenset(c for c, origins in product.lineage.items() if touches(origins)):
+            reached[other] = made
+    return reached
+
+
+def affected_consumers(
+    mesh: Mesh, key: str, columns: Collection[str] | None = None
+) -> tuple[Consumer, ...]:
+    """The entries that use the columns, or anything made from them. A team may have several."""
+    return tuple(
+        consumer
+        for reached, changed in affected_columns(mesh, key, columns).items()
+        for consumer in mesh.consumers.get(reached, ())
+        if _covers(changed, consumer.entry.columns)
+    )
+
+
+def _covers(changed: frozenset[str] | None, used: Collection[str] | None) -> bool:
+    if changed is None or used is None:
+        return changed is None or bool(changed)
+    return not {name.lower() for name in changed}.isdisjoint(name.lower() for name in used)
+
+
+def _ordered(mesh: Mesh, keys: set[str]) -> tuple[str, ...]:
+    return (*sorted(keys - mesh.products.keys()), *(key for key in mesh.products if key in keys))

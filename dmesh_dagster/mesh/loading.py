@@ -1,0 +1,132 @@
+"""Loads a mesh's files into its model. A fault stops only the products that it touches."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from dmesh_dagster.contracts.findings import Finding, Place, Severity
+from dmesh_dagster.contracts.suggest import hint
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.builds import with_build
+from dmesh_dagster.mesh.domains import NOT_DOMAINS, DomainFolder, load_domain
+from dmesh_dagster.mesh.files import MeshFiles
+from dmesh_dagster.mesh.graph import in_order
+from dmesh_dagster.mesh.model import Mesh, Product, Unregistered
+from dmesh_dagster.mesh.reading import read_settings
+from dmesh_dagster.mesh.references import Targets
+from dmesh_dagster.mesh.settings.files import MeshFile
+from dmesh_dagster.mesh.teams import TeamFiles, consumers_of, read_team_files, teams_of
+
+Faults = Mapping[str, Sequence[Finding]]  # by product key
+
+
+class BrokenMeshError(DmeshError):
+    """mesh.yaml does not load. It says where tables are kept, so nothing can safely go on."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        super().__init__("\n".join(f"{finding.place}: {finding.message}" for finding in findings))
+        self.findings = tuple(findings)
+
+
+def load_mesh(files: MeshFiles) -> Mesh:
+    """The mesh before any policy is applied."""
+    path = files.settings("", "mesh")
+    if path is None:
+        raise DmeshError(f"{files.root} has no mesh.yaml.", fix="Start one with `dmesh init`.")
+    file = read_settings(files, path, MeshFile, entries=("exceptions", "dismissed"))
+    if file.value is None:
+        raise BrokenMeshError(file.findings)
+    team_files, team_findings = read_team_files(files)
+    folders = [load_domain(files, name) for name in files.folders if name not in NOT_DOMAINS]
+    products, unloaded, faults = _link(files, folders)
+    consumers, entry_findings = consumers_of(team_files, products, [*products, *unloaded])
+    served = {key: product for key, product in products.items() if product.served}
+    order, cycles = in_order(served)
+    for key, finding in (*_cycle_faults(cycles, served), *_team_faults(served, team_files)):
+        faults[key].append(finding)
+    mesh = Mesh(
+        root=files.root,
+        settings=file.value,
+        file=file,
+        teams=teams_of(team_files),
+        domains={folder.name: folder.domain for folder in folders if folder.domain},
+        products={key: served[key] for key in order} | served,
+        unserved={key: product for key, product in products.items() if not product.served},
+        unregistered=unloaded,
+        consumers=consumers,
+        findings=(*file.findings, *team_findings, *entry_findings),
+    )
+    others = [finding for folder in folders for finding in folder.findings]
+    return with_faults(mesh, faults, [*others, *_unknown_teams(mesh, team_files)])
+
+
+def with_faults(mesh: Mesh, faults: Faults, others: Iterable[Finding] = ()) -> Mesh:
+    """Adds findings to the mesh. A served product with an error among its own is unregistered."""
+    products, unregistered = dict(mesh.products), dict(mesh.unregistered)
+    for key, findings in faults.items():
+        errors = tuple(finding for finding in findings if finding.severity is Severity.ERROR)
+        if errors and (product := products.pop(key, None)):
+            file = product.contract.place.file
+            unregistered[key] = Unregistered(key, product.team or None, file, errors, product)
+        elif errors and (entry := unregistered.get(key)):
+            unregistered[key] = replace(entry, errors=entry.errors + errors)
+    found = dict.fromkeys([*mesh.findings, *others, *(f for own in faults.values() for f in own)])
+    ordered = sorted(found, key=lambda finding: (str(finding.place.file), finding.place.line))
+    return replace(mesh, products=products, unregistered=unregistered, findings=tuple(ordered))
+
+
+def _link(
+    files: MeshFiles, folders: list[DomainFolder]
+) -> tuple[dict[str, Product], dict[str, Unregistered], dict[str, list[Finding]]]:
+    """Gives each product its build and its relationships' targets."""
+    products = {product.key: product for folder in folders for product in folder.products}
+    unloaded = {e.key: e for folder in folders for e in folder.unloaded if e.key not in products}
+    tables: dict[str, tuple[str, Sequence[str]]] = {key.lower(): (key, ()) for key in unloaded}
+    for key, product in products.items():
+        tables[key.lower()] = (key, [column.name for column in product.table.columns])
+    targets = Targets(products.values(), unloaded.values())
+    faults = {key: errors for folder in folders for key, errors in folder.errors.items()}
+    for folder in folders:
+        for product in folder.products:
+            if folder.domain and product.contract.status != "retired":
+                built, build_faults = with_build(product, folder.domain, files, tables)
+                products[product.key], target_faults = targets.with_references(built)
+                faults[product.key] += build_faults + target_faults
+    return products, unloaded, faults
+
+
+def _cycle_faults(
+    cycles: list[list[str]], products: Mapping[str, Product]
+) -> Iterator[tuple[str, Finding]]:
+    for cycle in cycles:
+        for index, key in enumerate(cycle[:-1]):
+            path = " → ".join([*cycle[index:-1], *cycle[: index + 1]])
+            message = f"These products depend on each other: {path}. Remove one of the links."
+            place = dependency_place(products[key], cycle[index + 1])
+            yield key, Finding("cycle", Severity.ERROR, place, message)
+
+
+def dependency_place(product: Product, key: str) -> Place:
+    """Where a product names one that it depends on."""
+    places = [read.place for read in product.reads if read.name == key]
+    relationships = product.table.relationships
+    places += [relationships[at].place for at, to in product.references.items() if to == key]
+    return places[0]
+
+
+def _team_faults(
+    products: Mapping[str, Product], team_files: TeamFiles
+) -> Iterator[tuple[str, Finding]]:
+    for key, product in products.items():
+        if (file := team_files.get(product.team)) and file.value is None:
+            yield from ((key, finding) for finding in file.findings)
+
+
+def _unknown_teams(mesh: Mesh, team_files: TeamFiles) -> Iterator[Finding]:
+    named = [
+        (getattr(mesh.settings, role), mesh.file.place(role)) for role in ("platform", "privacy")
+    ]
+    named += [(domain.settings.team, domain.file.place("team")) for domain in mesh.domains.values()]
+    for team, place in named:
+        if team is not None and team not in team_files:
+            message = f"There is no teams/{team}.yaml. {hint(team, team_files)}"
+            yield Finding("team", Severity.ERROR, place, message)

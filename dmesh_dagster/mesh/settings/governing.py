@@ -1,0 +1,98 @@
+"""Policies and their exceptions, entities, and grants."""
+
+from datetime import date
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+
+from dmesh_dagster.mesh.settings.base import Settings
+
+Mode = Literal["off", "warn", "block"]
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_Percent = Annotated[
+    Decimal, Field(ge=0, le=100), BeforeValidator(lambda text: str(text).rstrip("% "))
+]
+
+
+class PolicySettings(Settings):
+    preset: Literal["default", "strict"] = "default"
+    """`strict` makes every policy block."""
+    policies: dict[str, Mode] = {}
+    """The mode of a policy, by its name. A domain may only tighten the mesh's."""
+    required_properties: tuple[str, ...] = ()
+    """Custom properties that every contract must carry. A domain's add to the mesh's."""
+
+
+class PolicyException(Settings):
+    policy: str
+    product: str
+    reason: _Text
+    compensating_control: _Text
+    """What limits the risk in the meantime."""
+    approver: str
+    """The platform team, the privacy team, or `authority`."""
+    expires: date
+    """The last day, in UTC, on which it holds."""
+
+
+class Dismissal(Settings):
+    conflict: str
+    """The id that `dmesh lint` shows for a semantic conflict."""
+    reason: _Text
+
+
+class Legacy(Settings):
+    deadline: date
+    """When every product that has the key must have the canonical id too."""
+    unmappable: _Percent
+    """The percentage of its keys that is known to belong to no entity."""
+
+
+class KeySettings(Settings):
+    description: str | None = None
+    legacy: Legacy | None = None
+    """Present when the key is being replaced."""
+
+
+class EntitySettings(Settings):
+    id: str
+    """The name of the column that holds the canonical id."""
+    format: _Text
+    """`uuid`, `integer`, `string`, or a pattern that starts with ^."""
+    domain: str
+    """The domain that issues the id."""
+    description: str | None = None
+    synonyms: tuple[str, ...] = ()
+    """Other words for it, such as client for customer."""
+    core: bool = False
+    """Whether a breaking change to it needs every affected consumer's approval."""
+    bridge: str | None = None
+    """The product that maps each local key to the canonical id."""
+    keys: dict[str, KeySettings] = {}
+    """Its local keys, each by the name of its column in the bridge."""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.format not in ("uuid", "integer", "string") and not self.format.startswith("^"):
+            raise ValueError("`format` is uuid, integer, string, or a pattern that starts with ^")
+        if self.keys and not self.bridge:
+            raise ValueError("`keys` need a `bridge`: the product that maps them to the id")
+        return self
+
+
+class Grant(Settings):
+    team: str
+    product: str
+    """One of the domain's products."""
+    columns: tuple[str, ...] = ()
+    """The sensitive columns that the team sees unmasked."""
+    row_filter: str | None = None
+    """A SQL condition. The team sees only the rows that meet it."""
+    reason: str | None = None
+
+    @model_validator(mode="after")
+    def _grants_something(self) -> Self:
+        if not self.columns and not self.row_filter:
+            raise ValueError("A grant needs `columns` to unmask, a `row_filter`, or both")
+        return self
