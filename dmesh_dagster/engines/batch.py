@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -11,7 +12,8 @@ class Field:
     raw: str  # the value as it arrived; NULL for a null
     value: str  # in the contract's type; NULL when `raw` is NULL or does not fit the type
     exact: bool = False  # every raw value fits, so there is no type to check
-    # Advice on a value that does not fit, such as the setting that would read it.
+    nested: bool = False  # `raw` can hold more than `value` does: TRY_CAST(raw AS JSON) has it all
+    # Advice on a value that does not fit, such as the setting that would read it. Never quotes it.
     hint: Callable[[str], str | None] = lambda text: None
 
 
@@ -19,6 +21,8 @@ class Field:
 class Batch:
     relation: str  # SQL that can follow FROM, with the rows in the order that they arrived
     fields: Mapping[str, Field]  # by the contract's column name; a missing column has none
+    paths: tuple[Path, ...] = ()  # the files that the relation reads
+    landed: bool = False  # those files are Parquet of our own making
     undeclared: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # spellings that were inferred, with the setting that pins each
     # Where the row at a position (from 0) is: "data.csv:87". It may be slow, so ask sparingly.

@@ -1,0 +1,106 @@
+"""Opening DuckDB the same way everywhere."""
+
+import os
+import re
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+from dmesh_dagster.engines.sql import quote_files
+from dmesh_dagster.errors import DmeshError
+
+Connection = duckdb.DuckDBPyConnection
+
+_scratch_folders: weakref.WeakKeyDictionary[Connection, Path] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    memory_limit: str | None = None  # past it work spills to disk; the default grows with threads
+    threads: int | None = None
+    temp_directory: Path | str | None = None
+
+
+def connect(settings: EngineSettings = EngineSettings()) -> Connection:
+    """An in-memory database in UTC, which downloads nothing and spills to a folder of its own."""
+    try:
+        con = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "enable_external_file_cache": False,
+                **({"threads": settings.threads} if settings.threads else {}),
+            }
+        )
+        (threads,) = one_row(con, "SELECT current_setting('threads')")
+        limit = settings.memory_limit or f"{max(768, 256 * threads)}MB"
+        con.execute("SET memory_limit = ?", [limit])
+    except duckdb.Error as error:
+        raise DmeshError(f"DuckDB refused its settings: {error}") from None
+    con.execute("SET temp_directory = ?", [str(_scratch(con, settings.temp_directory) / "spill")])
+    con.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
+    con.execute("SET enable_progress_bar = false")
+    return con
+
+
+def one_row(con: Connection, query: str) -> tuple:  # type: ignore[type-arg]
+    return con.execute(query).fetchall()[0]
+
+
+def _scratch(con: Connection, parent: Path | str | None = None) -> Path:
+    if con not in _scratch_folders:
+        if parent:
+            Path(parent).mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix="dmesh-", dir=parent)).resolve()
+        weakref.finalize(con, _remove, folder, os.getpid())
+        _scratch_folders[con] = folder
+    return _scratch_folders[con]
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must not take its parent's files
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def scratch_file(con: Connection, suffix: str) -> Path:
+    """The name for a private file, which lasts as long as the connection object."""
+    return _scratch(con) / f"{uuid.uuid4().hex}{suffix}"
+
+
+def lock_down(con: Connection, allowed_paths: Iterable[Path | str] = ()) -> None:
+    """For good, keeps SQL away from every setting, and all but these files and folders."""
+    paths = [Path(path).absolute() for path in allowed_paths]
+    folders = [f"{path}{os.sep}" for path in (_scratch(con), *paths) if path.is_dir()]
+    files = [path for path in paths if not path.is_dir()]
+    con.execute("SET allowed_directories = ?", [folders])
+    if files:
+        con.execute(
+            f"SET allowed_paths = ?::VARCHAR[] || {quote_files(files)}", [[*map(str, files)]]
+        )
+    con.execute("SET enable_external_access = false; SET lock_configuration = true")
+
+
+def describe_error(error: duckdb.Error) -> str:
+    """What went wrong, without the cell values that DuckDB quotes."""
+    line = str(error).partition("\n")[0]
+    if isinstance(error, duckdb.OutOfMemoryException):
+        return "DuckDB ran out of memory, or of disk to spill to. Raise its memory limit."
+    if isinstance(error, duckdb.DataError | duckdb.InvalidInputException):
+        return re.sub(r"""["'(].*|(?<=value ).*""", "…", line, count=1)
+    return line
+
+
+@contextmanager
+def explained(doing: str, file: Path | str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        raise DmeshError(f"{doing}: {describe_error(error)}", file=file) from None

@@ -1,0 +1,120 @@
+"""Reading data files, the same way for `check` and for `run`."""
+
+import glob
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dmesh_dagster.contracts.model import Table
+from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.engines.columns import folded_names
+from dmesh_dagster.engines.duckdb import Connection, explained
+from dmesh_dagster.engines.formats import encoding, parquet
+from dmesh_dagster.engines.formats.delimited import read_delimited
+from dmesh_dagster.engines.formats.records import read_records
+from dmesh_dagster.engines.formats.rows import Rows
+from dmesh_dagster.engines.options import ReadOptions
+from dmesh_dagster.engines.parsing import Part, locator, parse
+from dmesh_dagster.errors import DmeshError, location
+
+_SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel"}
+_TEXT_FORMATS = {"csv": "csv", "tsv": "csv", "json": "json", "jsonl": "json", "ndjson": "json"}
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: Path
+    name: str  # as messages show it
+
+
+def read_files(
+    con: Connection, paths: Iterable[Path | str], table: Table, options: ReadOptions | None = None
+) -> Batch:
+    """Files, folders and globs, as one batch."""
+    return read_found(con, find_files(paths), table, options or ReadOptions())
+
+
+def find_files(patterns: Iterable[Path | str], folder: Path = Path()) -> list[DataFile]:
+    found: dict[Path, None] = {}
+    for pattern in patterns:
+        whole = folder / pattern
+        if whole.exists() and not whole.is_dir():
+            paths = [whole]
+        else:
+            root, wanted = (whole, "**/*") if whole.is_dir() else (folder, str(pattern))
+            names = glob.glob(wanted, root_dir=root, recursive=True)  # noqa: PTH207 (may be absolute)
+            paths = sorted(root / name for name in names if is_data(Path(name).name))
+            paths = [path for path in paths if path.is_file()]
+        if not paths:
+            cause = "No file matches." if glob.has_magic(str(pattern)) else "There is no such file."
+            cause = "The folder holds no files." if whole.is_dir() else cause
+            raise DmeshError(cause, file=whole.resolve())
+        found |= dict.fromkeys(path.resolve() for path in paths)
+    return [DataFile(path, location(path)) for path in found]
+
+
+def is_data(name: str) -> bool:
+    """False for what tools leave beside data: Spark's _SUCCESS, Excel's lock, hidden files."""
+    markers = ("_SUCCESS", "_metadata", "_common_metadata", "_committed_", "_started_")
+    return not name.startswith((".", "~$", *markers))
+
+
+def read_found(
+    con: Connection, files: Sequence[DataFile], table: Table, options: ReadOptions
+) -> Batch:
+    opened = [open_file(con, file, table, options) for file in files]
+    typed = [file for file in opened if isinstance(file, DataFile)]
+    schemas = {parquet.schema_of(con, file.path, file.name) for file in typed}
+    if len(typed) == len(opened) and len(schemas) == 1:
+        return _read_parquet(con, typed, table)
+    parts = [
+        Part(one.file, one)
+        if isinstance(one, Rows)
+        else Part(one.name, _read_parquet(con, [one], table))
+        for one in opened
+    ]
+    with explained("Cannot read the data"):
+        return parse(con, parts, table, options)
+
+
+def open_file(
+    con: Connection, file: DataFile, table: Table | None, options: ReadOptions
+) -> Rows | DataFile:
+    """The rows of a text format. Parquet stays a file."""
+    path, name = file.path, file.name
+    if not path.is_file():  # a pipe can be read only once
+        path = encoding.write_chunks(con, encoding.chunks(path, name), "")
+    head = next(encoding.chunks(path, name), b"")
+    format = _SIGNATURES.get(head[:4])
+    if format and encoding.is_packed(path):
+        path = encoding.write_chunks(con, encoding.chunks(path, name), "")
+    if format == "parquet":
+        return DataFile(path, name)
+    with explained("Cannot read the file", name):
+        if format == "excel":
+            from dmesh_dagster.engines.formats.excel import read_excel
+
+            return read_excel(con, path, name, folded_names(table), options)
+        is_json = _text_format(name, head, options) == "json"
+        text = encoding.as_utf8(con, path, name, options.encoding, lines=not is_json)
+        if is_json:
+            return read_records(con, text, table, options)
+        return read_delimited(con, text, folded_names(table), options)
+
+
+def _text_format(name: str, head: bytes, options: ReadOptions) -> str:
+    suffix = Path(name.lower().removesuffix(".gz")).suffix[1:]
+    if suffix == "parquet":
+        raise DmeshError("The file is empty or damaged, or is not Parquet.", file=name)
+    if not head:
+        raise DmeshError("The file is empty.", file=name)
+    start = head[:1024].decode(encoding.marked_encoding(head) or "utf-8", "ignore").lstrip()
+    looks = "json" if start[:1] == "{" or "".join(start.split())[:2] in ("[{", "[]") else "csv"
+    return _TEXT_FORMATS.get(suffix) or _TEXT_FORMATS.get((options.format or "").lower(), looks)
+
+
+def _read_parquet(con: Connection, files: Sequence[DataFile], table: Table) -> Batch:
+    paths = [file.path for file in files]
+    places = [lambda position, name=file.name: f"{name}, row {position + 1}" for file in files]
+    batch = parquet.read_parquet(con, paths, files[0].name, table)
+    return replace(batch, locate=locator(parquet.row_counts(con, paths), places))

@@ -1,0 +1,39 @@
+"""Parquet, which is read where it lies."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dmesh_dagster.contracts.model import Table
+from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.engines.columns import fold, folded_names
+from dmesh_dagster.engines.duckdb import Connection, explained
+from dmesh_dagster.engines.sql import quote_files
+from dmesh_dagster.engines.staging import parquet_relation
+from dmesh_dagster.engines.typed import from_relation
+
+_UNREADABLE = "The Parquet file is cut off or damaged"
+
+
+def schema_of(con: Connection, path: Path, file: str) -> tuple[tuple[str, str], ...]:
+    with explained(_UNREADABLE, file):
+        relation = con.sql(f"FROM {parquet_relation([path])}")
+    return tuple(zip(relation.columns, map(str, relation.types), strict=True))
+
+
+def row_counts(con: Connection, paths: Sequence[Path]) -> list[int]:
+    query = f"SELECT file_name, num_rows FROM parquet_file_metadata({quote_files(paths)})"
+    counts = dict(con.execute(query).fetchall())
+    return [counts[str(path)] for path in paths]
+
+
+def read_parquet(con: Connection, paths: Sequence[Path], file: str, table: Table) -> Batch:
+    """Files of one schema. A declared column that they lack may be in a folder's name: day=…"""
+    relation = parquet_relation(paths)
+    lacking = folded_names(table) - {fold(name) for name, _ in schema_of(con, paths[0], file)}
+    if lacking & {fold(part.partition("=")[0]) for part in paths[0].parent.parts if "=" in part}:
+        relation = (
+            f"read_parquet({quote_files(paths)}, hive_partitioning = true, "
+            "hive_types_autocast = false)"
+        )
+    return replace(from_relation(con, relation, table, strict=True), paths=tuple(paths))

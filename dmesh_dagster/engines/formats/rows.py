@@ -1,0 +1,24 @@
+"""What every reader of a text format gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+MAX_ROW_BYTES = 8 * 2**20
+TOO_LONG = f"is longer than the limit of {MAX_ROW_BYTES // 2**20} MiB."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rows:
+    """One file, before any type is given to it."""
+
+    file: str  # as messages name it
+    relation: str
+    names: tuple[str, ...]
+    cells: tuple[str, ...]  # SQL for the column of each name: text, or else JSON
+    # The place of the row at a position, given how many rows there are.
+    locate: Callable[[int, int], str]
+    json: bool = False
+    delimiter: str = ","
+    notes: tuple[str, ...] = ()
+    # For when DuckDB cannot scan the relation: reads the file slowly, or says what is wrong.
+    reread: "Callable[[], Rows] | None" = None

@@ -1,0 +1,188 @@
+"""Parsing files against a contract, in one scan each, into Parquet that is cheap to check.
+
+Only a column with values that the plain reading refuses is looked at again, for another spelling.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from pathlib import Path
+
+import duckdb
+
+from dmesh_dagster.contracts.model import Column, Table
+from dmesh_dagster.engines.batch import Batch, Field
+from dmesh_dagster.engines.columns import match_columns, undeclared
+from dmesh_dagster.engines.duckdb import Connection, explained, scratch_file
+from dmesh_dagster.engines.formats.rows import Rows
+from dmesh_dagster.engines.options import ReadOptions
+from dmesh_dagster.engines.spellings import Cells, Inference, candidates_for, infer
+from dmesh_dagster.engines.sql import matches
+from dmesh_dagster.engines.staging import parquet_relation, write_fields, written_fields
+from dmesh_dagster.engines.types import MOMENTS, NESTED, NUMBERS, sql_type
+from dmesh_dagster.engines.values.hints import hint_for_cell
+from dmesh_dagster.engines.values.nested import json_text, parse_json
+from dmesh_dagster.engines.values.numbers import DOUBTFUL
+from dmesh_dagster.engines.values.text import parse_text
+from dmesh_dagster.errors import DmeshError
+
+_SAMPLE = 1000
+
+
+@dataclass
+class Part:
+    """One file of a batch."""
+
+    file: str
+    source: Rows | Batch
+    count: int = 0
+
+    def batch(self, table: Table, spellings: Mapping[str, str]) -> Batch:
+        if isinstance(self.source, Batch):
+            return self.source
+        rows = self.source
+        found = match_columns(rows.names, table, self.file)
+        fields = {}
+        for column in table.columns:
+            if column.name in found:
+                cell = rows.cells[found[column.name]]
+                fields[column.name] = _field(cell, rows, column, spellings.get(column.name))
+            elif rows.json:
+                absent = f"NULL::{sql_type(column.type)}"
+                fields[column.name] = Field(
+                    "NULL::VARCHAR", absent, nested=column.type.kind in NESTED
+                )
+        return Batch(
+            relation=rows.relation,
+            fields=fields,
+            undeclared=undeclared(rows.names, found),
+            notes=rows.notes,
+            locate=lambda position: rows.locate(position, self.count),
+        )
+
+    def write(
+        self, con: Connection, table: Table, spellings: Mapping[str, str], path: Path
+    ) -> None:
+        batch = self.batch(table, spellings)
+        with explained("Cannot read the file", self.file):
+            try:
+                self.count = write_fields(con, batch.relation, batch.fields, path)
+            except duckdb.InvalidInputException:
+                if isinstance(self.source, Batch) or self.source.reread is None:
+                    raise
+                self.source = self.source.reread()
+                self.write(con, table, spellings, path)
+
+
+def parse(con: Connection, parts: Sequence[Part], table: Table, options: ReadOptions) -> Batch:
+    numeric = (column.name for column in table.columns if column.type.kind in NUMBERS)
+    spellings = dict.fromkeys(numeric, options.decimal) if options.decimal else {}
+    paths = [scratch_file(con, ".parquet") for _ in parts]
+    relation = parquet_relation(paths)
+    batches = [part.batch(table, spellings) for part in parts]
+    _require_same_columns(parts, batches)
+
+    def write() -> dict[str, Field]:
+        for part, path in zip(parts, paths, strict=True):
+            part.write(con, table, spellings, path)
+        return written_fields(con, paths, batches[0].fields)
+
+    fields = write()
+    inferred = {
+        column.name: _infer(con, column, parts, table, relation, fields[column.name])
+        for column in table.columns
+        if column.type.kind in (*NUMBERS, *MOMENTS)
+        and column.name in fields.keys() - spellings.keys()
+        and not fields[column.name].exact
+    }
+    if found := {name: one.spelling for name, one in inferred.items() if one.spelling}:
+        spellings |= found
+        fields = write()
+    notes = [note for batch in batches for note in batch.notes]
+    notes += [one.note for one in inferred.values() if one.note]
+    for column in table.columns:
+        if doubt := inferred.get(column.name, Inference()).doubt:
+            fields[column.name] = _doubted(fields[column.name], column, doubt)
+    return Batch(
+        relation=relation,
+        fields=fields,
+        paths=tuple(paths),
+        landed=True,
+        undeclared=tuple(dict.fromkeys(name for batch in batches for name in batch.undeclared)),
+        notes=tuple(dict.fromkeys(notes)),
+        locate=locator([part.count for part in parts], [batch.locate for batch in batches]),
+    )
+
+
+def locator(counts: Sequence[int], places: Sequence[Callable[[int], str]]) -> Callable[[int], str]:
+    """Finds a row of files that are read one after another."""
+    starts = [0, *accumulate(counts)]
+
+    def locate(position: int) -> str:
+        index = bisect_right(starts, position) - 1
+        return places[index](position - starts[index])
+
+    return locate
+
+
+def _field(cell: str, rows: Rows, column: Column, spelling: str | None) -> Field:
+    type = column.type
+    if type.kind in NESTED:
+        json = cell if rows.json else f"TRY_CAST({cell} AS JSON)"
+        raw, value = cell, parse_json(json, type)
+    elif rows.json:
+        raw, value = json_text(cell), parse_json(cell, type, spelling)
+        if spelling and type.kind in NUMBERS:  # a JSON number has only one spelling
+            value = f"if(json_type({cell}) = 'VARCHAR', {value}, {parse_json(cell, type)})"
+    else:
+        raw, value = cell, parse_text(cell, type, spelling)
+        if type.kind in NUMBERS and spelling is None and rows.delimiter != ",":
+            value = f"CASE WHEN NOT {matches(cell, f' *{DOUBTFUL} *')} THEN {value} END"
+    return Field(
+        raw,
+        value,
+        exact=raw == value,
+        nested=type.kind in NESTED,
+        hint=lambda text: hint_for_cell(text, type),
+    )
+
+
+def _infer(
+    con: Connection, column: Column, parts: Sequence[Part], table: Table, landed: str, field: Field
+) -> Inference:
+    misfits = (
+        f"SELECT {field.raw} AS raw FROM {landed} WHERE {field.value} IS NULL AND raw IS NOT NULL"
+    )
+    sample = con.execute(
+        f"SELECT DISTINCT raw FROM ({misfits} LIMIT {100 * _SAMPLE}) LIMIT {_SAMPLE}"
+    )
+    values = [text for (text,) in sample.fetchall()]
+    cells = [
+        Cells(
+            part.source.relation,
+            part.batch(table, {}).fields[column.name].raw,
+            part.source.delimiter,
+        )
+        for part in parts
+        if isinstance(part.source, Rows)
+    ]
+    return infer(con, column, cells, values)
+
+
+def _doubted(field: Field, column: Column, doubt: str) -> Field:
+    return replace(
+        field, hint=lambda text: doubt if candidates_for(column.type, [text]) else field.hint(text)
+    )
+
+
+def _require_same_columns(parts: Sequence[Part], batches: Sequence[Batch]) -> None:
+    holders = {
+        name: part.file for part, batch in zip(parts, batches, strict=True) for name in batch.fields
+    }
+    for part, batch in zip(parts, batches, strict=True):
+        for name in holders.keys() - batch.fields.keys():
+            raise DmeshError(
+                f"The column {name!r} is missing from this file, though {holders[name]} has it.",
+                file=part.file,
+            )

@@ -1,0 +1,79 @@
+"""Fixing a batch in Parquet, so that the rows judged are the rows published."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dmesh_dagster.contracts.model import Table
+from dmesh_dagster.engines.batch import Batch, Field
+from dmesh_dagster.engines.duckdb import Connection, explained, one_row, scratch_file
+from dmesh_dagster.engines.sql import quote_files, quote_name, quote_text
+from dmesh_dagster.engines.types import sql_type
+
+
+def land(con: Connection, batch: Batch, folder: Path) -> Batch:
+    """A batch that any connection can read from `folder`, whatever becomes of its source."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if batch.paths and batch.landed:
+        paths = tuple(_link(path, folder.absolute() / path.name) for path in batch.paths)
+        return replace(batch, relation=parquet_relation(paths), paths=paths)
+    path = folder.absolute() / scratch_file(con, ".parquet").name
+    with explained("Cannot read the data"):
+        write_fields(con, batch.relation, batch.fields, path)
+    fields = written_fields(con, [path], batch.fields)
+    return replace(
+        batch, relation=parquet_relation([path]), fields=fields, paths=(path,), landed=True
+    )
+
+
+def _link(source: Path, target: Path) -> Path:
+    try:
+        target.hardlink_to(source)
+    except OSError:  # another file system
+        shutil.copyfile(source, target)
+    return target
+
+
+def typed_select(batch: Batch, table: Table) -> str:
+    """A query for the declared columns, in the contract's order and types."""
+    columns = (
+        f"CAST({batch.fields[column.name].value} AS {sql_type(column.type)}) "
+        f"AS {quote_name(column.name)}"
+        for column in table.columns
+    )
+    return f"SELECT {', '.join(columns)} FROM {batch.relation}"
+
+
+def parquet_relation(paths: Sequence[Path]) -> str:
+    return f"read_parquet({quote_files(paths)}, hive_partitioning = false)"
+
+
+def write_fields(con: Connection, relation: str, fields: Mapping[str, Field], path: Path) -> int:
+    """Writes each value, and beside it what arrived where that does not fit. Returns the rows."""
+    read, kept = ["true AS present"], ["present"]
+    for index, field in enumerate(fields.values()):
+        read.append(f"{field.value} AS value{index}, {field.raw} AS raw{index}")
+        misfit = f"CASE WHEN value{index} IS NULL THEN raw{index}::VARCHAR END"
+        if field.nested:
+            misfit = f"coalesce(TRY_CAST(raw{index} AS JSON)::VARCHAR, raw{index}::VARCHAR)"
+        kept.append(f"value{index}, {'NULL::VARCHAR' if field.exact else misfit} AS raw{index}")
+    query = f"SELECT {', '.join(kept)} FROM (SELECT {', '.join(read)} FROM {relation})"
+    return int(one_row(con, f"COPY ({query}) TO {quote_text(str(path))} (FORMAT parquet)")[0])
+
+
+def written_fields(
+    con: Connection, paths: Sequence[Path], fields: Mapping[str, Field]
+) -> dict[str, Field]:
+    """How to read back what `write_fields` wrote."""
+    if not fields:
+        return {}
+    counts = ", ".join(f"count(raw{index})" for index in range(len(fields)))
+    misfits = one_row(con, f"SELECT {counts} FROM {parquet_relation(paths)}")
+    written = {}
+    for index, (name, field) in enumerate(fields.items()):
+        raw, value = f"raw{index}", f"value{index}"
+        if not field.nested:
+            raw = f"coalesce({raw}, {value}::VARCHAR)" if misfits[index] else value
+        written[name] = replace(field, raw=raw, value=value, exact=not misfits[index])
+    return written

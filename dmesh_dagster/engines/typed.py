@@ -1,0 +1,116 @@
+"""Data that arrives with types, which are checked and never forced: Parquet, queries, frames."""
+
+import uuid
+from functools import partial
+from typing import Any
+
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
+
+from dmesh_dagster.contracts.model import DataType, Kind, Table
+from dmesh_dagster.engines.batch import Batch, Field
+from dmesh_dagster.engines.columns import match_columns, undeclared
+from dmesh_dagster.engines.duckdb import Connection, explained
+from dmesh_dagster.engines.sql import quote_name
+from dmesh_dagster.engines.types import NESTED, NUMBERS, integer_range, sql_type
+from dmesh_dagster.engines.values.hints import hint_for_value
+from dmesh_dagster.engines.values.moments import in_zone, needs_offset
+from dmesh_dagster.engines.values.nested import json_field, parse_json
+from dmesh_dagster.engines.values.numbers import within_width
+from dmesh_dagster.engines.values.text import parse_text
+
+_INTEGER_BITS = {"tinyint": 8, "smallint": 16, "integer": 32, "bigint": 64, "hugeint": 128}
+_NAIVE = ("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns")
+_CONTAINERS = ("struct", "list", "array", "map", "variant")
+_TEXTS = ("varchar", "enum", "uuid", "interval")
+
+
+def from_relation(con: Connection, relation: str, table: Table, *, strict: bool = False) -> Batch:
+    """`relation` is SQL that can follow FROM.
+
+    Unless `strict`, whole numbers, booleans and dates pass as strings: a transform sees a text
+    column in one of those types when it spells them exactly so.
+    """
+    with explained("Cannot read the data"):
+        described = con.sql(f"SELECT * FROM {relation}")
+    names, types = described.columns, described.types
+    found = match_columns(names, table)
+    fields = {
+        column.name: typed_field(quote_name(names[index]), types[index], column.type, strict=strict)
+        for column in table.columns
+        if (index := found.get(column.name)) is not None
+    }
+    return Batch(relation=relation, fields=fields, undeclared=undeclared(names, found))
+
+
+def from_frame(con: Connection, frame: Any, table: Table) -> Batch:
+    """A pandas DataFrame, or anything that gives an Arrow stream."""
+    from dmesh_dagster.engines.frames import to_arrow
+
+    name = f"frame_{uuid.uuid4().hex}"
+    with explained("Cannot read the data"):
+        con.register(name, to_arrow(frame))
+    return from_relation(con, name, table, strict=True)
+
+
+def typed_field(raw: str, given: DuckDBPyType, type: DataType, *, strict: bool) -> Field:
+    hint = partial(hint_for_value, type=type)
+    if str(given) == "JSON":
+        return json_field(raw, type)
+    if type.kind in NESTED:
+        json = f"to_json({raw})" if given.id in _CONTAINERS else f"TRY_CAST({raw}::VARCHAR AS JSON)"
+        return Field(raw, parse_json(json, type), nested=True, hint=hint)
+    if (exact := _lossless(raw, given, type, strict)) is not None:
+        return Field(raw, exact, exact=True)
+    return Field(raw, _checked(raw, given, type), hint=hint)
+
+
+def _lossless(raw: str, given: DuckDBPyType, type: DataType, strict: bool) -> str | None:
+    """The value, when the given type leaves nothing to test."""
+    target = sql_type(type)
+    if type.kind in (Kind.STRING, Kind.ANY):
+        if given.id in _CONTAINERS and (
+            type.kind is Kind.ANY or type.physical in ("json", "jsonb")
+        ):
+            return f"to_json({raw})::VARCHAR"
+        spelled_one_way = _range(given) is not None or given.id in ("boolean", "date")
+        fits = type.kind is Kind.ANY or given.id in _TEXTS or (spelled_one_way and not strict)
+    elif type.kind is Kind.INTEGER:
+        held, (low, high) = _range(given), integer_range(type)
+        fits = held is not None and low <= held[0] and held[1] <= high
+    elif target == "DOUBLE":
+        fits = _range(given) is not None
+    else:
+        same = given == duckdb.sqltype(target)
+        fits = same and (
+            given.id in ("decimal", "boolean") or (given.id == "time" and not type.zoned)
+        )
+    if not fits:
+        return None
+    return raw if str(given) == target else f"CAST({raw} AS {target})"
+
+
+def _checked(raw: str, given: DuckDBPyType, type: DataType) -> str:
+    """The common pairs of types are quick. The rest go through text, which hides no rounding."""
+    target = sql_type(type)
+    if type.kind is Kind.STRING:
+        return f"try(decode({raw}))" if given.id == "blob" else "NULL::VARCHAR"
+    if type.kind is Kind.INTEGER and _range(given):
+        return within_width(f"TRY_CAST({raw} AS {target})", type)
+    if type.kind is Kind.TIMESTAMP and given.id in _NAIVE and not needs_offset(type):
+        return f"CASE WHEN isfinite({raw}) THEN {in_zone(f'{raw}::TIMESTAMP', type)} END"
+    if given == duckdb.sqltype(target) and type.kind in (Kind.NUMBER, Kind.DATE, Kind.TIMESTAMP):
+        return f"CASE WHEN isfinite({raw}) THEN {raw} END"
+    if type.kind is Kind.BOOLEAN and given.id in ("float", "double"):
+        return f"CASE {raw} WHEN 1 THEN true WHEN 0 THEN false END"  # pandas' column with a gap
+    if type.kind in NUMBERS and given.id in _CONTAINERS:
+        return f"NULL::{target}"
+    return parse_text(f"CAST({raw} AS VARCHAR)", type)
+
+
+def _range(given: DuckDBPyType) -> tuple[int, int] | None:
+    """What an integer type can hold."""
+    if bits := _INTEGER_BITS.get(given.id):
+        return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+    bits = _INTEGER_BITS.get(given.id.removeprefix("u"))
+    return (0, 2**bits - 1) if bits else None

@@ -1,0 +1,66 @@
+"""The SQL type that holds each contract type. Iceberg can store all of them."""
+
+from dmesh_dagster.contracts.model import Column, DataType, Kind
+from dmesh_dagster.engines.sql import quote_name
+
+MAX_DIGITS = 38
+LISTS = (Kind.ARRAY, Kind.VECTOR)
+NESTED = (*LISTS, Kind.OBJECT, Kind.MAP)
+NUMBERS = (Kind.INTEGER, Kind.NUMBER)
+MOMENTS = (Kind.DATE, Kind.TIMESTAMP, Kind.TIME)
+
+_PLAIN = {Kind.BOOLEAN: "BOOLEAN", Kind.DATE: "DATE", Kind.TIME: "TIME"}
+
+
+def sql_type(type: DataType) -> str:
+    match type.kind:
+        case Kind.INTEGER:
+            return _integer_type(type)
+        case Kind.NUMBER if type.precision:
+            return f"DECIMAL({min(type.precision, MAX_DIGITS)},{scale_of(type)})"
+        case Kind.NUMBER:
+            return "FLOAT" if type.bits and type.bits <= 32 else "DOUBLE"
+        case Kind.TIMESTAMP:
+            return "TIMESTAMP" if type.zoned is False else "TIMESTAMPTZ"
+        case Kind.ARRAY | Kind.VECTOR:
+            return f"{sql_type(item_type(type))}[]"
+        case Kind.MAP:
+            return f"MAP({sql_type(key_type(type))}, {sql_type(item_type(type))})"
+        case Kind.OBJECT if type.fields:
+            members = (f"{quote_name(part.name)} {sql_type(part.type)}" for part in type.fields)
+            return f"STRUCT({', '.join(members)})"
+    return _PLAIN.get(type.kind, "VARCHAR")
+
+
+def scale_of(type: DataType) -> int:
+    return 0 if type.kind is Kind.INTEGER else min(max(type.scale or 0, 0), MAX_DIGITS)
+
+
+def integer_range(type: DataType) -> tuple[int, int]:
+    widest = 10 ** min(type.precision or MAX_DIGITS, MAX_DIGITS) - 1
+    if type.precision and not type.bits:
+        return (-widest if type.signed else 0), widest
+    bits = type.bits or 64
+    low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if type.signed else (0, 2**bits - 1)
+    return max(low, -widest), min(high, widest)
+
+
+def item_type(type: DataType) -> DataType:
+    if type.kind is Kind.VECTOR and not type.items:
+        return DataType(kind=Kind.NUMBER, bits=type.bits)
+    return _type_or(type.items, Kind.ANY)
+
+
+def key_type(type: DataType) -> DataType:
+    return _type_or(type.keys, Kind.STRING)
+
+
+def _type_or(column: Column | None, kind: Kind) -> DataType:
+    return column.type if column else DataType(kind=kind)
+
+
+def _integer_type(type: DataType) -> str:
+    high = integer_range(type)[1]
+    if high < 2**31:
+        return "INTEGER"
+    return "BIGINT" if high < 2**63 else f"DECIMAL({len(str(high))},0)"

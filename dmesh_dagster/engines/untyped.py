@@ -1,0 +1,141 @@
+"""A source as a transform sees it: with no contract, a column gets a type only if every value
+survives it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import duckdb
+
+from dmesh_dagster.contracts.model import DataType, Kind
+from dmesh_dagster.engines.columns import fold
+from dmesh_dagster.engines.duckdb import Connection, explained, one_row, scratch_file
+from dmesh_dagster.engines.files import DataFile, open_file
+from dmesh_dagster.engines.formats.rows import Rows
+from dmesh_dagster.engines.options import ReadOptions
+from dmesh_dagster.engines.sql import matches, quote_files, quote_name, quote_text
+from dmesh_dagster.engines.staging import parquet_relation
+from dmesh_dagster.engines.values import numbers
+from dmesh_dagster.engines.values.moments import parse_moment
+from dmesh_dagster.engines.values.nested import json_text
+from dmesh_dagster.errors import DmeshError
+
+_MAX_SCALE = 9  # a wider decimal would overflow in a product of a few
+_SAMPLE = 2048
+
+
+def files_relation(con: Connection, files: Sequence[DataFile], options: ReadOptions) -> str:
+    """SQL that can follow FROM, and reads only the connection's scratch folder."""
+    opened = [open_file(con, file, None, options) for file in files]
+    texts = [one for one in opened if isinstance(one, Rows)]
+    with explained("Cannot read the source", files[0].name):
+        if not texts:
+            paths = quote_files(one.path for one in opened if isinstance(one, DataFile))
+            return parquet_relation(
+                [copy(con, f"FROM read_parquet({paths}, union_by_name = true)")]
+            )
+        if len(texts) < len(opened) or len({rows.json for rows in texts}) > 1:
+            raise DmeshError("The source mixes file formats.", fix="Give each a source of its own.")
+        return _typed(con, texts, options)
+
+
+def copy(con: Connection, query: str) -> Path:
+    path = scratch_file(con, ".parquet")
+    con.execute(f"COPY ({query}) TO {quote_text(str(path))} (FORMAT parquet)")
+    return path
+
+
+def _typed(con: Connection, texts: Sequence[Rows], options: ReadOptions) -> str:
+    names = {fold(name): name.strip() or "column" for rows in texts for name in rows.names}
+    if not names:
+        raise DmeshError("The file has no records, so its columns are unknown.", file=texts[0].file)
+    relation = parquet_relation([_copy_text(con, rows, names) for rows in texts])
+    plain = all(rows.delimiter == "," for rows in texts)
+    columns = []
+    for index, name in enumerate(names.values()):
+        cell = f"c{index}"
+        if texts[0].json:
+            value = _json_column(con, relation, cell)
+        else:
+            value = _number(con, relation, cell, options.decimal, plain) or _other(
+                con, relation, cell
+            )
+        columns.append(f"{value} AS {quote_name(name)}")
+    return f"(SELECT {', '.join(columns)} FROM {relation})"
+
+
+def _copy_text(con: Connection, rows: Rows, names: dict[str, str]) -> Path:
+    cells = dict(zip(map(fold, rows.names), rows.cells, strict=True))
+    if len(cells) < len(rows.names):
+        raise DmeshError("Two columns have the same name.", fix="Rename one.", file=rows.file)
+    if not rows.json and (missing := names.keys() - cells.keys()):
+        raise DmeshError(
+            f"The column {names[min(missing)]!r} is missing from this file, though others have it.",
+            file=rows.file,
+        )
+    columns = (f"({cells.get(name, 'NULL')})::VARCHAR AS c{i}" for i, name in enumerate(names))
+    try:
+        return copy(con, f"SELECT {', '.join(columns)} FROM {rows.relation}")
+    except duckdb.InvalidInputException:
+        if rows.reread is None:
+            raise
+        return _copy_text(con, rows.reread(), names)
+
+
+def _always(con: Connection, relation: str, cell: str, condition: str) -> bool:
+    """Whether there are values and all meet the condition. The first few rule most types out."""
+    values = f"SELECT {cell} FROM {relation} WHERE {cell} IS NOT NULL"
+    return all(
+        one_row(con, f"SELECT bool_and(coalesce({condition}, false)) FROM ({rows})")[0]
+        for rows in (f"{values} LIMIT {_SAMPLE}", values)
+    )
+
+
+def _number(con: Connection, relation: str, cell: str, mark: str | None, plain: bool) -> str | None:
+    text = numbers.respell(cell, mark) if mark else cell
+    # No leading zero and no plus: those are codes and telephone numbers.
+    if _always(con, relation, cell, matches(text, r"0|-?[1-9]\d{0,17}")):
+        return f"CAST({text} AS BIGINT)"
+    if not _always(
+        con, relation, cell, matches(text, r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]\d+)?")
+    ):
+        return None
+    if not (mark or plain) and _always(
+        con, relation, cell, matches(cell, rf"{numbers.DOUBTFUL}|-?\d+")
+    ):
+        return None
+    fraction, whole = f"split_part({text}, '.', 2)", f"split_part({text}, '.', 1)"
+    scale, digits, scientific = one_row(
+        con,
+        f"SELECT max(length({fraction})), max(length({whole})), "
+        f"bool_or({text} ILIKE '%e%') FROM {relation}",
+    )
+    if scale <= _MAX_SCALE and scale + digits <= 38 and not scientific:
+        return f"CAST({text} AS DECIMAL(38,{scale}))"
+    significant = rf"length(trim(regexp_replace({text}, '[eE].*|[-.]', '', 'g'), '0'))"
+    held = f"{significant} <= 17 AND isfinite(TRY_CAST({text} AS DOUBLE))"
+    return f"CAST({text} AS DOUBLE)" if _always(con, relation, cell, held) else None
+
+
+def _other(con: Connection, relation: str, cell: str) -> str:
+    if _always(con, relation, cell, f"lower({cell}) IN ('true', 'false')"):
+        return f"CAST({cell} AS BOOLEAN)"
+    microseconds = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[:\d]*(?:\.\d{1,6}0*)?(?:[^.\d].*)?"
+    for type, shape in (
+        (DataType(kind=Kind.DATE), r"\d{4}-\d\d-\d\d"),
+        (DataType(kind=Kind.TIMESTAMP, zoned=False), microseconds),
+        (DataType(kind=Kind.TIMESTAMP, zoned=True), microseconds),
+    ):
+        value = parse_moment(cell, type, None)
+        if _always(con, relation, cell, f"{matches(cell, shape)} AND {value} IS NOT NULL"):
+            return value
+    return cell
+
+
+def _json_column(con: Connection, relation: str, cell: str) -> str:
+    """JSON says which values are strings, and a string of digits stays one."""
+    if _always(con, relation, cell, f"{cell}[1] IN ('[', '{{')"):
+        return f"CAST({cell} AS JSON)"
+    strings = f"(SELECT {json_text(cell)} AS {cell} FROM {relation})"
+    if number := _number(con, relation, cell, None, plain=True):
+        return number
+    return _other(con, strings, cell).replace(cell, json_text(cell))

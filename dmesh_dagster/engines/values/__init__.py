@@ -1,0 +1,1 @@
+"""SQL that reads one value as a contract type, and gives NULL where it does not fit."""

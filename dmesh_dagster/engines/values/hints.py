@@ -1,0 +1,40 @@
+"""What to tell the owner of a value that does not fit. The value itself may be sensitive."""
+
+import re
+
+from dmesh_dagster.contracts.model import DataType, Kind
+from dmesh_dagster.engines.options import setting
+from dmesh_dagster.engines.types import MOMENTS, NUMBERS
+from dmesh_dagster.engines.values import moments, numbers
+
+_NULL_WORDS = {"", "na", "n/a", "#n/a", "n.a.", "null", "none", "nil", "nan", "nat", "<na>"} | {
+    "-", "--", "–", "—", ".", "?", r"\n", "(null)", "missing", "unknown",
+}  # fmt: skip
+
+
+def hint_for_cell(text: str, type: DataType) -> str | None:
+    """For a cell of a text file, which the settings of a source can change the reading of."""
+    text = text.strip()
+    if text.lower() in _NULL_WORDS:
+        return f"If it means null, list it under {setting('nulls')}."
+    spelled = any(re.fullmatch(numbers.shape(mark), text) for mark in ".,")
+    if type.kind in NUMBERS and spelled and not re.fullmatch(numbers.PLAIN, text):
+        return f"If its marks are misread, set {setting('decimal')} to '.' or ','."
+    return hint_for_value(text, type)
+
+
+def hint_for_value(text: str, type: DataType) -> str | None:
+    if type.kind is Kind.STRING:
+        return "It arrived as another type than text, which loses leading zeros. Write it as text."
+    if type.kind not in MOMENTS:
+        return None
+    if type.kind is Kind.TIMESTAMP:
+        if type.zoned is False and re.fullmatch(moments.ZONED, text):
+            return "It has an offset, and the contract's timestamp has no time zone."
+        if moments.needs_offset(type) and re.fullmatch(moments.NAIVE, text):
+            return "It has no offset. Add one, or declare logicalTypeOptions.defaultTimezone."
+    if re.match(r"\d{4}-\d\d-\d\d", text) or not re.search(r"\d", text):
+        return None
+    if type.format:
+        return f"The contract's format is {type.format}."
+    return "Write it in ISO 8601, or declare its spelling in logicalTypeOptions.format."

@@ -1,0 +1,62 @@
+"""Numbers in text. DuckDB's casts round, and accept `1_0` or `0x1F`, so shape is tested first."""
+
+from dmesh_dagster.contracts.model import DataType, Kind
+from dmesh_dagster.engines.sql import let, matches
+from dmesh_dagster.engines.types import MAX_DIGITS, integer_range, scale_of, sql_type
+
+_EXPONENT = r"[eE][+-]?\d{1,4}"
+_MANTISSA = r"[+-]?(?:\d+\.?\d*|\.\d+)"
+PLAIN = rf"{_MANTISSA}(?:{_EXPONENT})?"
+# Plain, but just as well a whole number with a thousands mark.
+DOUBTFUL = r"[+-]?[1-9]\d{0,2}\.\d{3}"
+_GROUP_MARKS = " '’\u00a0\u202f\u2009"
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+def shape(mark: str) -> str:
+    """Every way to write a number whose decimal mark is this one."""
+    group = f"[{_OTHER_MARK[mark]}{_GROUP_MARKS}]"
+    indian = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if mark == "." else ""
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+{indian})"
+    return rf"[+\-−]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:{_EXPONENT})?"
+
+
+def respell(text: str, mark: str) -> str:
+    """The plain spelling of a number that is written with this decimal mark."""
+    dropped = _OTHER_MARK[mark] + _GROUP_MARKS.replace("'", "''")
+    return (
+        f"CASE WHEN {matches(f'trim({text})', shape(mark))} "
+        f"THEN translate({text}, '−{mark}{dropped}', '-.') END"
+    )
+
+
+def parse_number(text: str, type: DataType) -> str:
+    """Reads a plain number. The first branch of each CASE is the quick, ordinary one."""
+    target = sql_type(type)
+    if target in ("DOUBLE", "FLOAT"):
+        number = f"TRY_CAST({text} AS {target})"
+        return f"CASE WHEN isfinite({number}) AND NOT contains({text}, '_') THEN {number} END"
+    scale = scale_of(type)
+    ordinary = rf"-?\d+(?:\.\d{{1,{scale}}})?" if scale else r"-?\d+"
+    fits = f"{matches('n', PLAIN)} AND {_places('n')} <= {scale}"
+    rare = f"CASE WHEN {fits} THEN TRY_CAST(n AS DECIMAL({MAX_DIGITS},{scale})) END"
+    number = (
+        f"CASE WHEN {matches(text, ordinary)} THEN TRY_CAST({text} AS {target}) "
+        f"WHEN {text} IS NOT NULL THEN TRY_CAST({let('n', f'trim({text})', rare)} AS {target}) END"
+    )
+    return within_width(number, type) if type.kind is Kind.INTEGER else number
+
+
+def within_width(number: str, type: DataType) -> str:
+    low, high = integer_range(type)
+    if (low, high) in ((-(2**31), 2**31 - 1), (-(2**63), 2**63 - 1)):
+        return number  # the cast has tested it
+    return f"CASE WHEN {number} BETWEEN {low} AND {high} THEN {number} END"
+
+
+def _places(text: str) -> str:
+    """How far after the point the last digit that is not zero stands."""
+    digits = f"replace(regexp_extract({text}, '[0-9.]+'), '.', '')"
+    whole = f"regexp_extract({text}, '^[+-]?([0-9]*)', 1)"
+    exponent = f"coalesce(TRY_CAST(regexp_extract({text}, '[eE](.*)', 1) AS INTEGER), 0)"
+    return f"length(rtrim({digits}, '0')) - length({whole}) - {exponent}"

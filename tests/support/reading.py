@@ -1,0 +1,30 @@
+"""Small tables, and what a batch holds, for tests of readers."""
+
+from dataclasses import dataclass
+
+from dmesh_dagster.contracts.model import Column, DataType, Kind, Table
+
+
+def of(kind, **options):
+    return DataType(kind=Kind(kind), **options)
+
+
+def column(name, type):
+    return Column(name=name, type=of(type) if isinstance(type, str) else type)
+
+
+def table(**types):
+    return Table(name="t", columns=tuple(column(name, type) for name, type in types.items()))
+
+
+@dataclass
+class Misfit:
+    raw: str
+
+
+def values(con, batch, name):
+    """A column's values, with a Misfit for each that is not of its type."""
+    field = batch.fields[name]
+    query = f"SELECT {field.value}, ({field.raw})::VARCHAR FROM {batch.relation}"
+    rows = con.execute(query).fetchall()
+    return [Misfit(raw) if value is None and raw is not None else value for value, raw in rows]
