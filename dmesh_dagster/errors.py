@@ -26,6 +26,10 @@ class DmeshError(Exception):
         return f"{where}{self.cause}" + (f" {self.fix}" if self.fix else "")
 
 
+class PassingError(DmeshError):
+    """A fault that may pass by itself, such as a lost connection, so it is retried."""
+
+
 def location(file: Path | str, line: int | None = None) -> str:
     """`file:line`, relative to the working directory when the file is under it."""
     shown = str(file).removeprefix(f"{Path.cwd()}{os.sep}")
