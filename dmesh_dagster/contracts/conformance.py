@@ -14,6 +14,7 @@ from dmesh_dagster.contracts.values import as_text, read_boolean, read_number
 
 _COLUMNS = ("SchemaProperty", "SchemaItemProperty")
 _READ_ELSEWHERE = {("DataQuality", "validValues")}  # v3.0 only, so not in the current schema
+_OPEN_IN_V30 = ("DataQuality", "ServiceLevelAgreementProperty")  # any key was valid in them
 _SINCE = {
     "v3.1.0": ("relationships", "metric", "logicalType: timestamp", "logicalType: time"),
     "v3.2.0": (
@@ -31,12 +32,11 @@ def check_conformance(reading: Reading) -> None:
 class _Walk:
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
-        self.label = str(reading.document.data.get("apiVersion"))
         self.too_new = {
             feature: version
             for version, features in _SINCE.items()
             for feature in features
-            if "v3" < self.label < version
+            if "v3" < reading.label < version
         }
 
     def visit(self, value: Any, schema: Schema, keys: Keys) -> None:
@@ -54,21 +54,24 @@ class _Walk:
                 self._warn(keys, message)
 
     def _mapping(self, mapping: dict[str, Any], shape: Shape, keys: Keys) -> None:
+        previous = ""
         for key, value in mapping.items():
             if key in shape.keys:
+                previous = key
                 self.visit(value, shape.keys[key], (*keys, key))
                 if self.too_new:
                     self._check_age(key, value, keys)
             elif (shape.name, key) not in _READ_ELSEWHERE:
-                self._unknown(key, value, shape, (*keys, key))
+                self._unknown(key, value, previous, shape, (*keys, key))
         if missing := [key for key in shape.required if key not in mapping]:
             self._warn((*keys, missing[0]), f"ODCS requires {' and '.join(missing)} here.")
 
-    def _unknown(self, key: str, value: Any, shape: Shape, keys: Keys) -> None:
-        if shape.name == "CustomProperty" and keys[-2] == "customProperties":
-            return
+    def _unknown(self, key: str, value: Any, previous: str, shape: Shape, keys: Keys) -> None:
         part = "property" if shape.name in _COLUMNS else shape.name if keys[1:] else "contract"
-        message, loses_rule = explain_key(key, value, part, shape.keys)
+        message, loses_rule = explain_key(key, value, previous, part, shape.keys)
+        if loses_rule and part in _OPEN_IN_V30 and self.reading.label.startswith("v3.0"):
+            self.reading.leave(keys, message)
+            loses_rule = self.reading.in_mesh
         severity = Severity.ERROR if loses_rule else Severity.WARNING
         self.reading.report(keys, "unknown-key", severity, message)
 
@@ -86,7 +89,7 @@ class _Walk:
     def _check_age(self, key: str, value: Any, keys: Keys) -> None:
         feature = f"{key}: {value}" if key == "logicalType" else key
         if version := self.too_new.pop(feature, None):
-            message = f"`{feature}` is newer than {self.label}, and is read all the same."
+            message = f"`{feature}` is newer than {self.reading.label}, but is read."
             self._warn((*keys, key), f"{message} Write `apiVersion: {version}`.")
 
     def _warn(self, keys: Keys, message: str) -> None:

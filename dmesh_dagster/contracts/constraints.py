@@ -30,6 +30,7 @@ _RANGES = (
     (Limit.MIN_PROPERTIES, Limit.MAX_PROPERTIES),
 )
 _DESCRIPTIVE = ("distanceMetric", "embeddingModel", "embeddingModelVersion")
+CUT_AT_COMMA = "Inside {…}, a value that holds a comma needs quotes."
 OPTIONS = (*map(str, Limit), "timezone", "defaultTimezone", "required", "elementType", "enum")
 
 
@@ -46,10 +47,15 @@ def read_constraints(options: Node, type: DataType) -> tuple[Constraint, ...]:
 
 def report_unread(options: Node, kind: Kind) -> None:
     """Every option is a rule, so one that nothing has read is a rule that would be lost."""
-    for key in options.rest():
+    for key in options.unread():
         if key in _DESCRIPTIVE or (*options.keys, key) in options.reading.findings:
             continue
-        if key in OPTIONS and kind is Kind.ANY:
+        if key in OPTIONS and not options.has(key):
+            options.warn("nonstandard", f"{key} is empty, so it is ignored.", key)
+            continue
+        if not options.has(key):
+            message = f"{key!r} is not an option. {CUT_AT_COMMA}"
+        elif key in OPTIONS and kind is Kind.ANY:
             message = f"{key} needs to know the column's type. Add a logicalType."
         elif key in OPTIONS:
             message = f"{key} does not apply to the type {kind}. Change the type or remove it."

@@ -70,8 +70,7 @@ def _holds_time(node: Node, options: Node, physical: Physical) -> bool:
     """ODCS v3.0 has no timestamp, and writes one as a date with a longer format or type."""
     if re.search("[Hh]", re.sub("'[^']*'", "", str(options.data.get("format")))):
         return True
-    label = str(node.reading.document.data.get("apiVersion"))
-    return physical.kind is Kind.TIMESTAMP and label.removeprefix("v").startswith("3.0")
+    return physical.kind is Kind.TIMESTAMP and node.reading.label.startswith("v3.0")
 
 
 def _sized(node: Node, type: DataType, physical: Physical) -> DataType:

@@ -34,7 +34,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
-_LEADING_SPACE = re.compile(r"^[ \xa0]*\xa0[ \xa0]*", re.MULTILINE)
+_LINE_START = re.compile(r"^[ \xa0-]*+(?:\w++:[ \xa0]++)?", re.MULTILINE)
 _TRAILING_SPACE = re.compile(r"(?<![ \t])[ \t]++$", re.MULTILINE)
 
 
@@ -90,6 +90,9 @@ def parse_document(text: str, path: Path) -> Document:
     try:
         data = builder.build(yaml.parse(tidy, Loader=_LOADER))
     except yaml.YAMLError as error:
+        if isinstance(error, yaml.MarkedYAMLError) and "nesting depth" in str(error.problem):
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise _too_deep(path, line) from None  # libyaml looks ahead, and met its own limit
         raise explain(error, tidy, path) from None
     return Document(path, text, data, builder.lines)
 
@@ -100,12 +103,16 @@ def _limit_size(size: int, path: Path) -> None:
         raise DmeshError(cause, fix="Split it into several files.", file=path, line=1)
 
 
+def _too_deep(path: Path, line: int) -> DmeshError:
+    cause = f"The nesting is deeper than the limit of {MAX_DEPTH} levels."
+    return DmeshError(cause, fix="Flatten it.", file=path, line=line)
+
+
 def _tidy(text: str) -> str:
     """Undoes what editors and the clipboard add, keeping every line where it is."""
     text = text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
     if "\xa0" in text:
-        text = _LEADING_SPACE.sub(lambda indent: " " * len(indent[0]), text)
-        text = text.replace(":\xa0", ": ").replace("-\xa0", "- ")
+        text = _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text)
     text = _TRAILING_SPACE.sub("", text)
     if text.lstrip().startswith("{") and _is_json(text):
         # YAML takes all of JSON but for tabs and the escapes of surrogate pairs.
@@ -215,8 +222,7 @@ class _Builder:
         self.values += value.values
         self.characters += value.characters
         if len(self.open) + value.depth > MAX_DEPTH:
-            cause = f"The nesting is deeper than the limit of {MAX_DEPTH} levels."
-            raise self._error(cause, "Flatten it.", value.line)
+            raise _too_deep(self.path, value.line)
         if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
             cause = (
                 f"With its aliases expanded, the file is past the limit of {MAX_VALUES:,} values"

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from dmesh_dagster.contracts.constraints import OPTIONS
+from dmesh_dagster.contracts.constraints import CUT_AT_COMMA, OPTIONS
 from dmesh_dagster.contracts.model import Operator
 from dmesh_dagster.contracts.suggest import closest, fold
 
@@ -66,22 +66,26 @@ _ELSEWHERE = {
         ("threshold min max", "Write an operator, such as `mustBeLessThan: 5`."),
         ("where filter", "Use a sql rule to look at some of the rows."),
     ),
-    "ServiceLevelAgreementProperty": _advice(("column field", "Write `element: table.column`.")),
+    "ServiceLevelAgreementProperty": _advice(
+        ("column field", "Write `element: table.column`."),
+    ),
 }
 
 
-def explain_key(key: str, value: object, part: str, known: Collection[str]) -> tuple[str, bool]:
+def explain_key(
+    key: str, value: object, previous: str, part: str, known: Collection[str]
+) -> tuple[str, bool]:
     """The message for an unknown key, and whether a rule would be lost with it."""
-    cause = f"{key!r} is not an ODCS key here."
+    cause, rule_keys = f"{key!r} is not an ODCS key here.", _RULE_KEYS.get(part, ())
     if value is None and ":" in key:
-        return f"{cause} Put a space after the colon.", part in _RULE_KEYS
+        return f"{cause} Put a space after the colon.", bool(rule_keys)
+    if value is None and previous:
+        return f"{cause} {CUT_AT_COMMA}", previous in rule_keys
     if advice := _ELSEWHERE.get(part, {}).get(fold(key)):
-        return f"{cause} {advice}", value is not None
+        return f"{cause} {advice}", True
     if not key.startswith("x-"):
         if match := closest(key, known):
-            return f"{cause} Did you mean {match!r}?", match in _RULE_KEYS.get(part, ())
+            return f"{cause} Did you mean {match!r}?", match in rule_keys
         if part == "property" and (match := closest(key, OPTIONS)):
             return f"{cause} Did you mean {match!r}, under `logicalTypeOptions`?", True
-    if value is None and part in _RULE_KEYS:
-        return f"{cause} Inside {{…}}, put text that holds a comma in quotes.", False
     return f"{cause} It is ignored; keep such facts in `customProperties`.", False

@@ -11,6 +11,10 @@ from dmesh_dagster.contracts.values import as_text, read_boolean, read_number
 Keys = tuple[Key, ...]
 
 
+class CannotRun(Exception):
+    """Ends the reading of a rule that cannot run. The reason has been recorded."""
+
+
 @dataclass
 class Reading:
     """What reading one document has found. A value keeps the first fault found in it."""
@@ -20,8 +24,13 @@ class Reading:
     findings: dict[Keys, Finding] = field(default_factory=dict)
     unenforced: dict[Keys, Unenforced] = field(default_factory=dict)
 
+    @property
+    def label(self) -> str:
+        """The version of the standard that the document claims, such as v3.1.0."""
+        return str(self.document.data.get("apiVersion"))
+
     def place(self, keys: Keys) -> Place:
-        return Place(self.document.path, self.document.line(*keys), self._label(keys))
+        return Place(self.document.path, self.document.line(*keys), self._path(keys))
 
     def report(self, keys: Keys, rule: str, severity: Severity, message: str) -> None:
         known = self.findings.get(keys)
@@ -31,18 +40,18 @@ class Reading:
     def leave(self, keys: Keys, reason: str) -> None:
         self.unenforced.setdefault(keys, Unenforced(self.place(keys), reason))
 
-    def _label(self, keys: Keys) -> str:
-        label, value, parent = "", self.document.data, None
+    def _path(self, keys: Keys) -> str:
+        path, value, parent = "", self.document.data, None
         for key in keys:
             if isinstance(key, str):
                 value = value.get(key) if isinstance(value, dict) else None
-                label += f".{key}"
+                path += f".{key}"
             else:
                 value = value[key] if isinstance(value, list) else value
                 named = parent in ("schema", "properties") and isinstance(value, dict)
-                label += f".{value['name']}" if named and value.get("name") else f"[{key}]"
+                path += f".{value['name']}" if named and value.get("name") else f"[{key}]"
             parent = key
-        return label[1:]
+        return path[1:]
 
 
 class Node:
@@ -75,6 +84,7 @@ class Node:
             fix = "If it starts with '[' or '{', put it in quotes."
             self.error("invalid-value", f"{key} must be a single value. {fix}", key)
             return None
+        self._check_quotes(key, [value])
         return None if value is None else as_text(value)
 
     def flag(self, key: str) -> bool | None:
@@ -107,7 +117,13 @@ class Node:
         if not isinstance(value, list) or any(isinstance(item, dict | list) for item in value):
             self.error("invalid-value", f"{key} must be a list of values, such as [a, b].", key)
             return None
+        self._check_quotes(key, value)
         return [None if item is None else as_text(item) for item in value]
+
+    def _check_quotes(self, key: str, values: list[Any]) -> None:
+        if any(isinstance(value, str) and value.startswith(("“", "‘")) for value in values):
+            message = f"In {key}, curly quotes are part of the text. Use straight ones to quote."
+            self.warn("curly-quotes", message, key)
 
     def child(self, key: str) -> "Node":
         """The mapping under a key, which is empty when it is not there."""
@@ -132,6 +148,9 @@ class Node:
     def keep(self, key: str) -> None:
         """Returns a key to `rest`, since the model holds nothing else for it."""
         self._used.discard(key)
+
+    def unread(self) -> list[str]:
+        return [key for key in self.data if key not in self._used]
 
     def rest(self) -> dict[str, Any]:
         """The keys not read, but for those that say no more than their absence would."""
@@ -171,3 +190,9 @@ class Node:
         """A rule that cannot run because of how it is written."""
         self.doubt(rule, message, *keys)
         self.leave(message, *keys)
+
+    def give_up(self, rule: str, message: str, *keys: Key) -> CannotRun:
+        """For a fault in one key that leaves this whole rule unable to run."""
+        self.doubt(rule, message, *keys)
+        self.leave(message)
+        return CannotRun()

@@ -6,7 +6,7 @@ from typing import Any
 
 from dmesh_dagster.contracts.elements import read_element, severity_of
 from dmesh_dagster.contracts.model import DataType, Metric, Operator, QualityRule, Scalar, Threshold
-from dmesh_dagster.contracts.node import Node
+from dmesh_dagster.contracts.node import CannotRun, Node
 from dmesh_dagster.contracts.patterns import read_pattern
 from dmesh_dagster.contracts.suggest import fold, hint
 from dmesh_dagster.contracts.values import read_number, read_value
@@ -34,10 +34,6 @@ _ROWS = ("rows", "row", "count", "records", "values")
 Subject = DataType | Collection[str]
 
 
-class _CannotRun(Exception):
-    """The rule cannot run, and the reason has been recorded."""
-
-
 def read_quality(owner: Node, subject: Subject) -> tuple[QualityRule, ...]:
     return tuple(_rule(node, subject) for node in owner.entries("quality"))
 
@@ -54,7 +50,7 @@ def typed_values(node: Node, key: str, texts: list[str | None], type: DataType) 
 def _rule(node: Node, subject: Subject) -> QualityRule:
     try:
         fields = _runnable(node, subject)
-    except _CannotRun:
+    except CannotRun:
         fields = {"metric": None}
         for key in node.data:
             node.keep(key)
@@ -62,23 +58,17 @@ def _rule(node: Node, subject: Subject) -> QualityRule:
     return QualityRule(name=name, severity=severity, **fields, **read_element(node))
 
 
-def _give_up(node: Node, rule: str, message: str, *keys: str) -> _CannotRun:
-    node.doubt(rule, message, *keys)
-    node.leave(message)
-    return _CannotRun()
-
-
 def _runnable(node: Node, subject: Subject) -> dict[str, Any]:
     metric = _metric(node)
     if metric is Metric.SQL:
         query = (node.scalar("query") or "").strip()
         if not query:
-            raise _give_up(node, "incomplete-rule", "A sql rule needs a query. Add one.")
+            raise node.give_up("incomplete-rule", "A sql rule needs a query. Add one.")
         return {"metric": metric, "query": query, "thresholds": _thresholds(node, metric)}
     on_table = not isinstance(subject, DataType)
     if on_table and metric not in (Metric.ROW_COUNT, Metric.DUPLICATE_VALUES):
         message = f"{metric} counts one column's values. Move the rule under that property."
-        raise _give_up(node, "incomplete-rule", message)
+        raise node.give_up("incomplete-rule", message)
     return {
         "metric": metric,
         "percent": _is_percent(node, metric),
@@ -96,20 +86,20 @@ def _metric(node: Node) -> Metric:
     prose = not type and name is None and not any(node.has(operator) for operator in Operator)
     if type == "custom" or (prose and node.has("engine")):
         node.leave(f"It is a custom rule, for {node.text('engine') or 'another engine'} to run.")
-        raise _CannotRun
+        raise CannotRun
     if type == "text" or (prose and not node.has("validValues")):
         node.leave("It is a text rule, for people to read.")
-        raise _CannotRun
+        raise CannotRun
     if type and type not in _TYPES:
         node.error("unknown-metric", f"{type!r} is no type of rule. {hint(type, _TYPES)}", "type")
     if name is None and node.has("validValues"):
         return Metric.INVALID_VALUES
     if name is None:
         message = f"The rule has no metric. Add one of: {', '.join(_LIBRARY)}."
-        raise _give_up(node, "incomplete-rule", message)
+        raise node.give_up("incomplete-rule", message)
     if fold(name) not in _METRICS:
         message = f"{name!r} is not a metric. {hint(name, _LIBRARY)}"
-        raise _give_up(node, "unknown-metric", message, key)
+        raise node.give_up("unknown-metric", message, key)
     return _METRICS[fold(name)]
 
 
@@ -117,16 +107,20 @@ def _is_percent(node: Node, metric: Metric) -> bool:
     unit = (node.text("unit") or "rows").lower()
     if unit not in (*_PERCENT, *_ROWS):
         message = f"{unit!r} is not a unit of {metric}. {hint(unit, ('rows', 'percent'))}"
-        raise _give_up(node, "unreadable-value", message, "unit")
+        raise node.give_up("unreadable-value", message, "unit")
     percent = unit in _PERCENT or any("%" in str(node.data.get(key)) for key in Operator)
     if percent and metric is Metric.ROW_COUNT:
         message = "A rowCount in percent is always 100. Count rows instead."
-        raise _give_up(node, "unreadable-value", message, "unit")
+        raise node.give_up("unreadable-value", message, "unit")
     return percent
 
 
 def _arguments(node: Node, metric: Metric, subject: Subject) -> dict[str, Any]:
     arguments = node.child("arguments")
+    for key, value in arguments.data.items():
+        if key in _ARGUMENTS.get(metric, ()) and not _fits(key, value):
+            message = f"{key} must be {'text' if key == 'pattern' else 'a list, such as [a, b]'}."
+            raise node.give_up("unreadable-value", message, "arguments", key)
     fields: dict[str, Any] = {}
     if not isinstance(subject, DataType):
         if metric is Metric.DUPLICATE_VALUES:
@@ -136,17 +130,25 @@ def _arguments(node: Node, metric: Metric, subject: Subject) -> dict[str, Any]:
     elif metric is Metric.MISSING_VALUES and arguments.has("missingValues"):
         listed = set(arguments.scalars("missingValues") or ())
         fields["missing_values"] = tuple(sorted(listed, key=lambda text: (text is not None, text)))
-    for key in arguments.rest():
+    for key in arguments.unread():
+        if key in _ARGUMENTS.get(metric, ()) and not arguments.has(key):
+            continue
         takes = [name for name in _ARGUMENTS.get(metric, ()) if name != key]
         fix = hint(key, takes) if takes else "Remove it."
         message = f"{key!r} is not an argument of {metric} here. {fix}"
-        raise _give_up(node, "unknown-key", message, "arguments", key)
+        raise node.give_up("unknown-key", message, "arguments", key)
     if metric is Metric.INVALID_VALUES and not fields:
         message = "invalidValues needs `arguments` with validValues or a pattern."
-        raise _give_up(node, "incomplete-rule", message)
+        raise node.give_up("incomplete-rule", message)
     if node.has("validValues") and "valid_values" not in fields:
         node.error("unknown-key", f"validValues does not apply to {metric}.", "validValues")
     return fields
+
+
+def _fits(argument: str, value: object) -> bool:
+    if argument != "pattern" and value is not None:
+        return isinstance(value, list) and not any(isinstance(v, dict | list) for v in value)
+    return not isinstance(value, dict | list)
 
 
 def _columns(node: Node, arguments: Node, known: Collection[str]) -> tuple[str, ...]:
@@ -155,7 +157,7 @@ def _columns(node: Node, arguments: Node, known: Collection[str]) -> tuple[str, 
     for name in names:
         if name not in known:
             message = f"The table has no column {name!r}. {hint(name, known)}"
-            raise _give_up(node, "unknown-element", message, "arguments", "properties")
+            raise node.give_up("unknown-element", message, "arguments", "properties")
     return tuple(dict.fromkeys(names))
 
 
@@ -165,12 +167,12 @@ def _validity(node: Node, arguments: Node, type: DataType) -> dict[str, Any]:
     if holder.has("validValues"):
         values = typed_values(holder, "validValues", holder.scalars("validValues") or [], type)
         if not values:
-            raise _give_up(node, "incomplete-rule", "validValues lists no value of this type.")
+            raise node.give_up("incomplete-rule", "validValues lists no value of this type.")
         fields["valid_values"] = tuple(values)
     if arguments.has("pattern"):
         fields["pattern"] = read_pattern(arguments)
         if fields["pattern"] is None:
-            raise _CannotRun
+            raise CannotRun
     return fields
 
 
@@ -180,7 +182,7 @@ def _thresholds(node: Node, metric: Metric) -> tuple[Threshold, ...]:
         return thresholds
     if metric in (Metric.SQL, Metric.ROW_COUNT):
         message = "The rule expects nothing. Add an operator, such as `mustBeGreaterThan: 0`."
-        raise _give_up(node, "incomplete-rule", message)
+        raise node.give_up("incomplete-rule", message)
     if node.has("metric"):
         node.warn("nonstandard", "The rule has no operator, and is read as `mustBe: 0`. Add that.")
     return NONE_ALLOWED
@@ -193,17 +195,17 @@ def _threshold(node: Node, operator: Operator, metric: Metric) -> Threshold:
         if len(bounds) != 2 or len(numbers) != 2:
             message = f"{operator} must be two different numbers, such as [0, 100]."
             node.error("invalid-value", message, operator)
-            raise _CannotRun
+            raise CannotRun
         return Threshold(operator, *numbers)
-    text = node.scalar(operator) or ""
+    text = node.text(operator) or ""
     if (number := _amount(text)) is not None:
         return Threshold(operator, number)
     message = f"{operator} must be a number such as 1000 or 0.5, not {text!r}."
     if operator not in (Operator.EQUAL, Operator.NOT_EQUAL):
         node.error("invalid-value", message, operator)
-    elif metric is Metric.SQL:
+    elif metric is Metric.SQL and not isinstance(node.data[operator], dict | list):
         return Threshold(operator, {"true": True, "false": False}.get(text.lower(), text))
-    raise _give_up(node, "unreadable-value", message, operator)
+    raise node.give_up("unreadable-value", message, operator)
 
 
 def _amount(text: str) -> Decimal | None:

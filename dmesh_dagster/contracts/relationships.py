@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dmesh_dagster.contracts.elements import read_element, severity_of, without
 from dmesh_dagster.contracts.model import Relationship, Table
-from dmesh_dagster.contracts.node import Node
+from dmesh_dagster.contracts.node import CannotRun, Node
 from dmesh_dagster.contracts.suggest import hint
 
 
@@ -34,10 +34,6 @@ def find_table(tables: Sequence[Table], reference: str) -> Table | None:
     return next(matches, None)
 
 
-class _CannotRun(Exception):
-    """The relationship cannot be checked, and the reason has been recorded."""
-
-
 def read_relationships(
     table: Table, node: Node, columns: Mapping[str, Node], tables: Sequence[Table]
 ) -> tuple[tuple[Relationship, ...], list[object]]:
@@ -48,27 +44,21 @@ def read_relationships(
         for entry in owner.entries("relationships"):
             try:
                 found += _relationships(entry, table, column, tables)
-            except _CannotRun:
+            except CannotRun:
                 others.append({"from": column, **entry.data})
     return tuple(found), others
-
-
-def _give_up(node: Node, rule: str, message: str, *keys: str) -> _CannotRun:
-    node.doubt(rule, message, *keys)
-    node.leave(message)
-    return _CannotRun()
 
 
 def _relationships(
     node: Node, table: Table, column: str | None, tables: Sequence[Table]
 ) -> Iterator[Relationship]:
     if (node.text("type") or "foreignKey") != "foreignKey":
-        raise _give_up(node, "unreadable-value", "The only type is foreignKey.", "type")
+        raise node.give_up("unreadable-value", "The only type is foreignKey.", "type")
     targets = _references(node, "to")
     if column is None or node.has("from"):
         sources = tuple(_source(node, table, source) for source in _references(node, "from"))
         if len(sources) != len(targets):
-            raise _give_up(node, "incomplete-rule", "`from` and `to` must list as many columns.")
+            raise node.give_up("incomplete-rule", "`from` and `to` must list as many columns.")
         keys = [(sources, targets)]
     else:
         keys = [((column,), [target]) for target in targets]
@@ -92,14 +82,14 @@ def _references(node: Node, key: str) -> list[Reference]:
     texts = (node.scalars(key) or []) if many else [node.scalar(key)]
     if not texts or not all(texts):
         node.error("missing-key", f"The relationship needs `{key}: table.column`.")
-        raise _CannotRun
+        raise CannotRun
     references = [parse_reference(str(text)) for text in texts]
     if any(re.match(r"\w+://", reference.file or "") for reference in references):
         node.leave("Its target is at a URL, and no URL is ever fetched.")
-        raise _CannotRun
+        raise CannotRun
     if any(len(reference.parts) > 2 for reference in references):
         message = "A relationship joins top-level columns, each written as table.column."
-        raise _give_up(node, "unknown-element", message, key)
+        raise node.give_up("unknown-element", message, key)
     return references
 
 
@@ -107,7 +97,7 @@ def _source(node: Node, table: Table, reference: Reference) -> str:
     *owner, column = reference.parts
     if reference.file or (owner and not find_table([table], owner[0])):
         message = f"`from` must name columns of {table.name!r}, the table that it is under."
-        raise _give_up(node, "unknown-element", message, "from")
+        raise node.give_up("unknown-element", message, "from")
     return _column(node, "from", table, column)
 
 
@@ -115,19 +105,20 @@ def _target(
     node: Node, references: list[Reference], tables: Sequence[Table]
 ) -> tuple[str | None, str, tuple[str, ...]]:
     file, name = references[0].file, references[0].parts[0]
-    if any((each.file, each.parts[:-1]) != (file, (name,)) for each in references):
+    table = None if file else find_table(tables, name)
+    spellings = [(name,), (table.name,), (table.id,)] if table else [(name,)]
+    if any(each.file != file or each.parts[:-1] not in spellings for each in references):
         message = "`to` must name columns of one table, each written as table.column."
-        raise _give_up(node, "unknown-element", message, "to")
+        raise node.give_up("unknown-element", message, "to")
     columns = tuple(reference.parts[1] for reference in references)
     if file:
         return file, name, columns
-    table = find_table(tables, name)
     if table is None:
         message = (
             f"This contract has no table {name!r}. {hint(name, (each.name for each in tables))}"
             f" For another contract's, write FILE#/schema/{name}/properties/{columns[0]}."
         )
-        raise _give_up(node, "unknown-element", message, "to")
+        raise node.give_up("unknown-element", message, "to")
     return None, table.name, tuple(_column(node, "to", table, column) for column in columns)
 
 
@@ -136,4 +127,4 @@ def _column(node: Node, key: str, table: Table, reference: str) -> str:
         return column.name
     fix = hint(reference, (column.name for column in table.columns))
     message = f"The table {table.name!r} has no column {reference!r}. {fix}"
-    raise _give_up(node, "unknown-element", message, key)
+    raise node.give_up("unknown-element", message, key)

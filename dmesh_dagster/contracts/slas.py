@@ -1,13 +1,12 @@
 """The entries of `slaProperties`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from dmesh_dagster.contracts.durations import parse_duration
 from dmesh_dagster.contracts.elements import read_element
 from dmesh_dagster.contracts.model import Column, Kind, Sla, Table
-from dmesh_dagster.contracts.node import Node
+from dmesh_dagster.contracts.node import CannotRun, Node
 from dmesh_dagster.contracts.relationships import find_table, parse_reference
 from dmesh_dagster.contracts.suggest import closest, fold, hint
 from dmesh_dagster.contracts.values import read_moment, read_number
@@ -49,14 +48,15 @@ def _slas(node: Node, default: str | None, tables: Sequence[Table]) -> Iterator[
         return
     property = _property(node, written)
     said = f"{value or ''} {unit or ''}".strip()
-    meaning = _meaning(node, property, value or "", said) or {"text": said}
     element = node.scalar("element") or default
-    subjects = _subjects(node, property, element, tables) if element else [(None, None)]
-    sla = Sla(property=property, value=value, unit=unit, **read_element(node))
-    if not subjects:
-        yield replace(sla, text=said, rest={**sla.rest, "element": element})
-    for table, column in subjects:
-        yield replace(sla, table=table, column=column, **meaning)
+    try:
+        meaning = _meaning(node, property, value or "", said) or {"text": said}
+        subjects = _subjects(node, property, element, tables) if element else [(None, None)]
+    except CannotRun:
+        meaning, subjects = {"text": said}, [(None, None)]
+        node.keep("element")
+    fields = {"property": property, "value": value, "unit": unit, **meaning, **read_element(node)}
+    yield from (Sla(table=table, column=column, **fields) for table, column in subjects)
 
 
 def _property(node: Node, written: str) -> str:
@@ -79,14 +79,13 @@ def _meaning(node: Node, property: str, value: str, said: str) -> dict[str, Any]
         if property != "retention" or value.lower() not in _FOREVER:
             ambiguous = "A bare 'm' may be minutes or months. " if said.endswith("m") else ""
             fix = f"{ambiguous}Give a value with a unit: min, h, d or y."
-            _unreadable(node, "unreadable-duration", f"{said!r} is not a duration. {fix}", "value")
+            raise node.give_up("unreadable-duration", f"{said!r} is not a duration. {fix}", "value")
         return None
     if property in _MOMENTS:
         if moment := read_moment(value):
             return {"moment": moment}
         message = f"{value!r} is not a date. Write it like 2026-03-01."
-        _unreadable(node, "unreadable-value", message, "value")
-        return None
+        raise node.give_up("unreadable-value", message, "value")
     return _share(node, property, said)
 
 
@@ -110,14 +109,12 @@ def _subjects(
         if not found:
             names = (f"{table.name}.{column.name}" for table in tables for column in table.columns)
             message = f"The element {text.strip()!r} names nothing. {hint(text, names)}"
-            _unreadable(node, "unknown-element", message, "element")
-            return []
+            raise node.give_up("unknown-element", message, "element")
         for table, column in found:
             dated = column is None or column.type.kind in (Kind.DATE, Kind.TIMESTAMP)
             if property == "latency" and not dated:
                 message = f"The element {text.strip()!r} has no age. Name a date or a timestamp."
-                _unreadable(node, "unknown-element", message, "element")
-                return []
+                raise node.give_up("unknown-element", message, "element")
             subjects.append((table.name, column.name if column else None))
     return subjects
 
@@ -131,8 +128,3 @@ def _find(text: str, tables: Sequence[Table]) -> list[tuple[Table, Column | None
         return [(table, column)]
     columns = [(each, each.column(text)) for each in tables if each.column(text)]
     return columns or ([(table, None)] if table and not inside else [])
-
-
-def _unreadable(node: Node, rule: str, message: str, key: str) -> None:
-    node.doubt(rule, message, key)
-    node.leave(message)
