@@ -38,9 +38,11 @@ def upgrade() -> None:
         sa.Column("fault", sa.Text(), nullable=True),
         sa.Column("held_by", sa.Text(), nullable=True),
         sa.Column("refused_batch", sa.Text(), nullable=True),
+        sa.Column("alerted", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_attempts")),
         sqlite_autoincrement=True,
     )
+    op.create_index(op.f("ix_attempts_alerted"), "attempts", ["alerted"], unique=False)
     op.create_index(op.f("ix_attempts_run_id"), "attempts", ["run_id"], unique=False)
     op.create_index(
         op.f("ix_attempts_table_name_id"), "attempts", ["table_name", "id"], unique=False
@@ -167,7 +169,6 @@ def upgrade() -> None:
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("drafted_at", sa.DateTime(), nullable=True),
         sa.Column("registered_at", sa.DateTime(), nullable=True),
-        sa.Column("last_attempt", sa.Integer(), nullable=False),
         sa.PrimaryKeyConstraint("table_name", name=op.f("pk_watched")),
     )
     op.create_table(
