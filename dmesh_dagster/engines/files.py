@@ -14,7 +14,7 @@ from dmesh_dagster.engines.formats.delimited import read_delimited
 from dmesh_dagster.engines.formats.records import read_records
 from dmesh_dagster.engines.formats.rows import Rows
 from dmesh_dagster.engines.options import ReadOptions
-from dmesh_dagster.engines.parsing import Part, locator, parse
+from dmesh_dagster.engines.parsing import Part, locator, parse, skim
 from dmesh_dagster.errors import DmeshError, location
 
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel"}
@@ -28,10 +28,15 @@ class DataFile:
 
 
 def read_files(
-    con: Connection, paths: Iterable[Path | str], table: Table, options: ReadOptions | None = None
+    con: Connection,
+    paths: Iterable[Path | str],
+    table: Table,
+    options: ReadOptions | None = None,
+    *,
+    lazy: bool = False,
 ) -> Batch:
-    """Files, folders and globs, as one batch."""
-    return read_found(con, find_files(paths), table, options or ReadOptions())
+    """Files, folders and globs, as one batch. A caller that is `lazy` must heed `Batch.settle`."""
+    return read_found(con, find_files(paths), table, options or ReadOptions(), lazy=lazy)
 
 
 def find_files(patterns: Iterable[Path | str], folder: Path = Path()) -> list[DataFile]:
@@ -60,7 +65,12 @@ def is_data(name: str) -> bool:
 
 
 def read_found(
-    con: Connection, files: Sequence[DataFile], table: Table, options: ReadOptions
+    con: Connection,
+    files: Sequence[DataFile],
+    table: Table,
+    options: ReadOptions,
+    *,
+    lazy: bool = False,
 ) -> Batch:
     opened = [open_file(con, file, table, options) for file in files]
     typed = [file for file in opened if isinstance(file, DataFile)]
@@ -73,8 +83,9 @@ def read_found(
         else Part(one.name, _read_parquet(con, [one], table))
         for one in opened
     ]
-    with explained("Cannot read the data"):
-        return parse(con, parts, table, options)
+    if lazy and len(opened) == 1 and isinstance(opened[0], Rows) and opened[0].reread:
+        return skim(con, parts[0], table, options)
+    return parse(con, parts, table, options)
 
 
 def open_file(

@@ -6,6 +6,7 @@ Only a column with values that the plain reading refuses is looked at again, for
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import duckdb
 from dmesh_dagster.contracts.model import Column, Table
 from dmesh_dagster.engines.batch import Batch, Field
 from dmesh_dagster.engines.columns import match_columns, undeclared
-from dmesh_dagster.engines.duckdb import Connection, explained, scratch_file
+from dmesh_dagster.engines.duckdb import Connection, explained, one_row, scratch_file
 from dmesh_dagster.engines.formats.rows import Rows
 from dmesh_dagster.engines.options import ReadOptions
 from dmesh_dagster.engines.spellings import Cells, Inference, candidates_for, infer
@@ -58,7 +59,7 @@ class Part:
             fields=fields,
             undeclared=undeclared(rows.names, found),
             notes=rows.notes,
-            locate=lambda position: rows.locate(position, self.count),
+            locate=lambda position: rows.locate(position, lambda: self.count),
         )
 
     def write(
@@ -75,9 +76,31 @@ class Part:
                 self.write(con, table, spellings, path)
 
 
-def parse(con: Connection, parts: Sequence[Part], table: Table, options: ReadOptions) -> Batch:
+def skim(con: Connection, part: Part, table: Table, options: ReadOptions) -> Batch:
+    """A delimited file as it lies, for a caller that scans it once and can `settle` it."""
+    rows, batch = part.source, part.batch(table, _declared(table, options))
+    assert isinstance(rows, Rows)
+
+    @cache
+    def count() -> int:
+        return int(one_row(con, f"SELECT count(*) FROM {rows.relation}")[0])
+
+    return replace(
+        batch,
+        paths=(rows.path,),
+        locate=lambda position: rows.locate(position, count),
+        settle=lambda: parse(con, [part], table, options),
+    )
+
+
+def _declared(table: Table, options: ReadOptions) -> dict[str, str]:
     numeric = (column.name for column in table.columns if column.type.kind in NUMBERS)
-    spellings = dict.fromkeys(numeric, options.decimal) if options.decimal else {}
+    return dict.fromkeys(numeric, options.decimal) if options.decimal else {}
+
+
+@explained("Cannot read the data")
+def parse(con: Connection, parts: Sequence[Part], table: Table, options: ReadOptions) -> Batch:
+    spellings = _declared(table, options)
     paths = [scratch_file(con, ".parquet") for _ in parts]
     relation = parquet_relation(paths)
     batches = [part.batch(table, spellings) for part in parts]

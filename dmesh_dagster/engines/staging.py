@@ -59,7 +59,13 @@ def write_fields(con: Connection, relation: str, fields: Mapping[str, Field], pa
             misfit = f"coalesce(TRY_CAST(raw{index} AS JSON)::VARCHAR, raw{index}::VARCHAR)"
         kept.append(f"value{index}, {'NULL::VARCHAR' if field.exact else misfit} AS raw{index}")
     query = f"SELECT {', '.join(kept)} FROM (SELECT {', '.join(read)} FROM {relation})"
-    return int(one_row(con, f"COPY ({query}) TO {quote_text(str(path))} (FORMAT parquet)")[0])
+    return write_parquet(con, query, path)
+
+
+def write_parquet(con: Connection, query: str, path: Path) -> int:
+    """The file is short-lived, so a large dictionary would cost more than it saves."""
+    options = "FORMAT parquet, DICTIONARY_SIZE_LIMIT 512, WRITE_BLOOM_FILTER false"
+    return int(one_row(con, f"COPY ({query}) TO {quote_text(str(path))} ({options})")[0])
 
 
 def written_fields(

@@ -12,8 +12,8 @@ from dmesh_dagster.engines.duckdb import Connection, explained, one_row, scratch
 from dmesh_dagster.engines.files import DataFile, open_file
 from dmesh_dagster.engines.formats.rows import Rows
 from dmesh_dagster.engines.options import ReadOptions
-from dmesh_dagster.engines.sql import matches, quote_files, quote_name, quote_text
-from dmesh_dagster.engines.staging import parquet_relation
+from dmesh_dagster.engines.sql import matches, quote_files, quote_name
+from dmesh_dagster.engines.staging import parquet_relation, write_parquet
 from dmesh_dagster.engines.values import numbers
 from dmesh_dagster.engines.values.moments import parse_moment
 from dmesh_dagster.engines.values.nested import json_text
@@ -40,7 +40,7 @@ def files_relation(con: Connection, files: Sequence[DataFile], options: ReadOpti
 
 def copy(con: Connection, query: str) -> Path:
     path = scratch_file(con, ".parquet")
-    con.execute(f"COPY ({query}) TO {quote_text(str(path))} (FORMAT parquet)")
+    write_parquet(con, query, path)
     return path
 
 

@@ -18,13 +18,14 @@ import duckdb
 from dmesh_dagster.engines.duckdb import Connection, one_row, scratch_file
 from dmesh_dagster.engines.formats.encoding import Text, chunks
 from dmesh_dagster.engines.formats.header import HEADER_WITHIN, filled, find_header
-from dmesh_dagster.engines.formats.rows import MAX_ROW_BYTES, TOO_LONG, Rows
+from dmesh_dagster.engines.formats.rows import MAX_ROW_BYTES, TOO_LONG, Locate, Rows
 from dmesh_dagster.engines.options import ReadOptions, setting
 from dmesh_dagster.engines.sql import quote_files, quote_text
 from dmesh_dagster.errors import DmeshError
 
 _DELIMITERS = ",;\t|"
 MAX_COLUMNS = 10_000
+_QUICK_WALK = 20_000  # rows
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ def read_delimited(con: Connection, text: Text, declared: set[str], options: Rea
             ends += last.count(b"\n")
         return ends + (not last.endswith(b"\n"))
 
-    def locate(position: int, count: int) -> str:
-        if line_count() == len(layout.head) + count:  # a row a line
+    def locate(position: int, count: Callable[[], int]) -> str:
+        if position > _QUICK_WALK and line_count() == len(layout.head) + count():  # a row a line
             return f"{text.file}:{len(layout.head) + position + 1}"
         line, _ = next(islice(_records(text, layout, strict=False), position, None))
         return f"{text.file}:{line}"
@@ -78,7 +79,7 @@ def scan(
     path: Path,
     names: Sequence[str],
     file: str,
-    locate: Callable[[int, int], str],
+    locate: Locate,
     options: ReadOptions,
     delimiter: str = ",",
     skip: int = 0,
@@ -103,7 +104,12 @@ def scan(
     nulls = ", ".join(map(quote_text, ("", *options.nulls)))
     cells = tuple(f"CASE WHEN {column} NOT IN ({nulls}) THEN {column} END" for column in named)
     return Rows(
-        file=file, relation=relation, names=tuple(named.values()), cells=cells, locate=locate
+        file=file,
+        path=path,
+        relation=relation,
+        names=tuple(named.values()),
+        cells=cells,
+        locate=locate,
     )
 
 

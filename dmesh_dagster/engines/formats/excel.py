@@ -39,7 +39,7 @@ def read_excel(
     numbers = [number for number, row in enumerate(grid, 1) if number > header and any(row)]
     regular = write_regular(con, (grid[number - 1] for number in numbers))
 
-    def locate(position: int, count: int) -> str:
+    def locate(position: int, count: object) -> str:
         return f"{file}, sheet {name}, row {numbers[position]}"
 
     return scan(con, regular, grid[header - 1], file, locate, options)

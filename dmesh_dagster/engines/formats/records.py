@@ -33,13 +33,14 @@ def read_records(con: Connection, text: Text, table: Table | None, options: Read
         f"maximum_object_size = {MAX_ROW_BYTES}, hive_partitioning = false)"
     )
 
-    def locate(position: int, count: int) -> str:
+    def locate(position: int, count: object) -> str:
         line, _ = next(islice(_walk(text), position, None))
         return f"{text.file}:{line}" + (f", record {position + 1}" if layout == "array" else "")
 
     names = _keys(con, relation, text)
     rows = Rows(
         file=text.file,
+        path=text.path,
         relation=relation,
         names=names,
         cells=(),

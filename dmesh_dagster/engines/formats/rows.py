@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 MAX_ROW_BYTES = 8 * 2**20
 TOO_LONG = f"is longer than the limit of {MAX_ROW_BYTES // 2**20} MiB."
+
+# The place of the row at a position, given a way to learn how many rows there are.
+Locate = Callable[[int, Callable[[], int]], str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,11 +16,11 @@ class Rows:
     """One file, before any type is given to it."""
 
     file: str  # as messages name it
+    path: Path  # what the relation reads
     relation: str
     names: tuple[str, ...]
     cells: tuple[str, ...]  # SQL for the column of each name: text, or else JSON
-    # The place of the row at a position, given how many rows there are.
-    locate: Callable[[int, int], str]
+    locate: Locate
     json: bool = False
     delimiter: str = ","
     notes: tuple[str, ...] = ()
