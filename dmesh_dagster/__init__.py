@@ -1,1 +1,21 @@
-"""A Dagster code location that makes a data mesh enforce its own contracts."""
+"""A Dagster code location that makes a data mesh enforce its own contracts.
+
+The names in `__all__` are the public Python API. They load on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from dmesh_dagster.errors import DmeshError
+
+if TYPE_CHECKING:
+    from dmesh_dagster.checks.api import load_contract, pandera_schema, validate
+    from dmesh_dagster.checks.report import Report
+
+__all__ = ["DmeshError", "Report", "load_contract", "pandera_schema", "validate"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("dmesh_dagster.checks.api"), name)

@@ -47,7 +47,7 @@ def group_table(table: Table) -> Groups:
     taken: set[str] = set()
 
     def group(name: str, description: str, blocking: bool = True) -> CheckGroup:
-        stem = unique = _identifier(name)
+        stem = unique = identifier(name)
         suffix = 1
         while unique in taken:
             suffix += 1
@@ -81,7 +81,7 @@ def group_table(table: Table) -> Groups:
     return Groups(columns, key, quality, relationships, whole)
 
 
-def _identifier(name: str) -> str:
+def identifier(name: str) -> str:
     plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
     return re.sub(r"\W+", "_", plain).strip("_")[:80] or "check"
 

@@ -1,0 +1,63 @@
+"""The rows that broke a blocking rule, as they arrived, each with its reasons."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from dmesh_dagster.checks.parts import numbered, text_of
+from dmesh_dagster.checks.rules import RowRule
+from dmesh_dagster.checks.scan import FAULTS
+from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.engines.duckdb import Connection
+from dmesh_dagster.engines.sql import quote_name, quote_text
+from dmesh_dagster.errors import DmeshError
+
+_FORMATS = {
+    ".csv": "FORMAT csv, HEADER true",
+    ".jsonl": "FORMAT json",
+    ".parquet": "FORMAT parquet",
+}
+# A spreadsheet runs a cell that starts like this, unless it is a plain number.
+_FORMULA = r"^(\s*[=+\-@]|[\t\r\n])"
+_NUMBER = r"^[+-]?[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?$"
+
+
+def copy_options(file: Path) -> str:
+    if options := _FORMATS.get(file.suffix.lower()):
+        return options
+    raise DmeshError(
+        "Bad rows cannot be saved in this format.",
+        fix=f"End the name with {', '.join(_FORMATS)}.",
+        file=file,
+    )
+
+
+def save_bad_rows(con: Connection, batch: Batch, rules: Mapping[int, RowRule], file: Path) -> None:
+    """`rules` are the broken ones, by their index in the table of faults."""
+    options, as_csv = copy_options(file), file.suffix.lower() == ".csv"
+    reasons = ", ".join(
+        f"({index}, {quote_text(f'{rule.label} is {rule.complaint}')})"
+        for index, rule in rules.items()
+    )
+    cells = {
+        f"cell{index}": text_of(field) if as_csv else field.raw
+        for index, field in enumerate(batch.fields.values())
+    }
+    names, sources = [*batch.fields, "_reasons"], [*cells, "reasons"]
+    if as_csv:
+        names = [f"'{name}" if name.lstrip().startswith(tuple("=+-@")) else name for name in names]
+        sources = [_as_plain_text(source) for source in sources]
+    columns = [f"{sql} AS {quote_name(name)}" for name, sql in zip(names, sources, strict=True)]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.touch(mode=0o600)  # it holds real values, sensitive ones too
+    con.execute(
+        f"COPY (SELECT {', '.join(columns)}, pos + 1 AS _row FROM ({numbered(batch, cells)})"
+        " JOIN (SELECT pos, string_agg(DISTINCT reason, '; ' ORDER BY reason) AS reasons"
+        f" FROM {FAULTS} JOIN (VALUES {reasons}) AS broken(rule, reason) USING (rule) GROUP BY pos)"
+        f" USING (pos) ORDER BY pos) TO {quote_text(str(file.absolute()))}"
+        f" ({options}, USE_TMP_FILE false)"
+    )
+
+
+def _as_plain_text(cell: str) -> str:
+    formula = f"regexp_matches({cell}, '{_FORMULA}') AND NOT regexp_matches({cell}, '{_NUMBER}')"
+    return f"CASE WHEN {formula} THEN '''' || {cell} ELSE {cell} END"

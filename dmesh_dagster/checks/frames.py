@@ -1,0 +1,123 @@
+"""What each check does when pandera's own backend runs the schema on a DataFrame.
+
+Cells get their types from the same reader as in a file. Rules on values and keys then run in
+Python; those that are SQL by nature run as they do on a batch.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmesh_dagster.checks import keys
+from dmesh_dagster.checks.batch_rules import judge_batch_rules
+from dmesh_dagster.checks.parts import select_cells, text_of, with_named_fields
+from dmesh_dagster.checks.report import ValueCount, Violation
+from dmesh_dagster.checks.rules import ReferenceRule, RowRule, Rule, ValueRule
+from dmesh_dagster.checks.verdict import TOP_VALUES, VALUE_LENGTH, Tally, breaks, judge_rows
+from dmesh_dagster.contracts.model import Table
+from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.engines.duckdb import Connection, connect, explained
+from dmesh_dagster.engines.typed import from_frame
+
+Offenders = Sequence[tuple[int, str | None]]  # position and text
+
+
+@dataclass
+class FrameRun:
+    """What the checks of one validation share."""
+
+    violations: dict[Rule, Violation] = field(default_factory=dict)
+    _batches: dict[tuple[object, ...], Batch] = field(default_factory=dict)
+
+    @cached_property
+    def con(self) -> Connection:
+        return connect()
+
+    def batch(self, frame: pd.DataFrame, table: Table) -> Batch:
+        columns = tuple(frame.columns)
+        if columns not in self._batches:
+            typed = from_frame(self.con, frame.reset_index(drop=True), table)
+            self._batches[columns] = with_named_fields(typed)
+        return self._batches[columns]
+
+
+_current: ContextVar[FrameRun | None] = ContextVar("frame_run", default=None)
+
+
+@contextmanager
+def frame_run() -> Iterator[FrameRun]:
+    run = _current.get() or FrameRun()
+    token = _current.set(run)
+    try:
+        yield run
+    finally:
+        _current.reset(token)
+
+
+def check_frame(
+    rule: Rule, table: Table, now: datetime | None, data: "pd.DataFrame | pd.Series[Any]"
+) -> "pd.Series[bool] | bool":
+    """Which rows pass, or only whether all do where pandera would print a sensitive value."""
+    frame = data.to_frame() if isinstance(data, pd.Series) else data
+    with frame_run() as run, explained(f"Cannot check {rule.name}"):
+        batch = run.batch(frame, table)
+        if not isinstance(rule, RowRule):
+            moment = now or datetime.now(UTC)
+            found = judge_batch_rules(run.con, table, batch, [rule], rows=len(frame), now=moment)
+            run.violations |= found
+            return not found
+        if not rule.applies_to(batch):
+            return True  # the missing column is a violation of its own
+        offenders = _offenders(run.con, batch, rule)
+        positions = sorted({position for position, _ in offenders})
+        if not breaks(rule, len(positions), len(frame)):
+            return True
+        run.violations[rule] = judge_rows(table, rule, _tally(offenders), batch, len(frame))
+    if not positions or any(each.sensitive for each in table.columns if each.name in batch.fields):
+        return False
+    passes = np.ones(len(frame), bool)
+    passes[positions] = False
+    return pd.Series(passes, index=frame.index)
+
+
+def _offenders(con: Connection, batch: Batch, rule: RowRule) -> Offenders:
+    if isinstance(rule, ReferenceRule):
+        return sorted(con.sql(keys.select_orphans(batch, rule)).fetchall())
+    if isinstance(rule, ValueRule):
+        return _wrong_values(con, batch, rule)
+    seen, repeats = set(), []
+    for position, text, *values in con.sql(keys.select_keys(batch, rule)).fetchall():
+        key = tuple(repr(each) if isinstance(each, dict | list) else each for each in values)
+        if key in seen:
+            repeats.append((position, text))
+        seen.add(key)
+    return repeats
+
+
+def _wrong_values(con: Connection, batch: Batch, rule: ValueRule) -> Offenders:
+    condition = rule.condition
+    picks = {"text": text_of, "subject": condition.subject}
+    query = select_cells(batch, rule.parts[0], picks, as_arrived=condition.as_arrived)
+    cells = con.sql(query).to_arrow_table()
+    wrong = np.fromiter(
+        (each is not None and condition.python(each) for each in cells["subject"].to_pylist()), bool
+    )
+    if condition.counts_nulls:
+        wrong |= cells["text"].is_null().to_numpy()
+    found = cells.filter(wrong)
+    return list(zip(found["pos"].to_pylist(), found["text"].to_pylist(), strict=True))
+
+
+def _tally(offenders: Offenders) -> Tally:
+    texts = Counter(text for _, text in offenders)
+    positions = {position for position, _ in offenders}
+    top = (ValueCount(text and text[:VALUE_LENGTH], n) for text, n in texts.most_common(TOP_VALUES))
+    return Tally(len(positions), min(positions, default=None), tuple(top), len(texts))

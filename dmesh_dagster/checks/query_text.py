@@ -1,0 +1,100 @@
+"""Reads a SQL rule's query with DuckDB's own parser, before anything runs."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from dmesh_dagster.checks.rules import QueryRule
+from dmesh_dagster.contracts.model import Column, Table
+from dmesh_dagster.engines.duckdb import Connection
+from dmesh_dagster.engines.sql import quote_name, quote_text
+from dmesh_dagster.errors import DmeshError
+
+_PLACEHOLDER = re.compile(
+    r"""(["'`]?)\$?\{\s*(object|table|model|property|column|field|schema)\s*\}\1""", re.IGNORECASE
+)
+_TABLE_FUNCTIONS = {"generate_series", "json_each", "json_tree", "range", "unnest"}
+_COUNTS = {"count", "count_if", "count_star", "countif"}
+
+
+@dataclass(frozen=True)
+class Query:
+    sql: str
+    names: frozenset[str]  # every word in it, case-folded
+    reads_every_column: bool  # as with a star
+    is_count: bool
+
+    def reads(self, column: Column) -> bool:
+        return self.reads_every_column or column.name.casefold() in self.names
+
+
+def read_query(con: Connection, rule: QueryRule, table: Table) -> Query:
+    """Raises DmeshError for anything but one query over the tables at hand."""
+    sql = _fill_placeholders(rule, table)
+    [(text,)] = con.sql(f"SELECT json_serialize_sql({quote_text(sql)})").fetchall()
+    try:
+        tree = json.loads(text)
+    except RecursionError:
+        raise DmeshError("it is nested too deeply") from None
+    if tree.get("error_type") == "parser":
+        raise DmeshError(f"it is not valid DuckDB SQL ({tree['error_message']})")
+    if tree["error"] or len(tree["statements"]) != 1:
+        raise DmeshError("only one read-only query is allowed")
+    nodes = list(_nodes(tree))
+    for node in nodes:
+        function = node.get("type") == "TABLE_FUNCTION" and node["function"].get("function_name")
+        if function is not False and str(function).lower() not in _TABLE_FUNCTIONS:
+            raise DmeshError(f"{function} is forbidden, since a rule reads only its own data")
+    results = tree["statements"][0]["node"].get("select_list", [])
+    return Query(
+        sql,
+        frozenset(word.casefold() for node in nodes for word in _words(node)),
+        _reads_every_column(nodes),
+        len(results) == 1 and results[0].get("function_name") in _COUNTS,
+    )
+
+
+def _fill_placeholders(rule: QueryRule, table: Table) -> str:
+    def fill(match: re.Match[str]) -> str:
+        word = match[2].lower()
+        if word in ("object", "table", "model", "schema"):
+            names = ["main" if word == "schema" else table.name]
+        elif rule.part:
+            names = [column.name for column in rule.part.lineage]
+        else:
+            raise DmeshError(f"{match[0]} stands for a column, but the rule is on the table")
+        return quote_text(".".join(names)) if match[1] == "'" else ".".join(map(quote_name, names))
+
+    return _PLACEHOLDER.sub(fill, rule.query)
+
+
+def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    waiting = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, dict):
+            yield node
+            waiting += node.values()
+        elif isinstance(node, list):
+            waiting += node
+
+
+def _words(node: dict[str, Any]) -> list[str]:
+    return [
+        *node.get("column_names", ()),
+        *node.get("using_columns", ()),
+        node.get("table_name", ""),
+    ]
+
+
+def _reads_every_column(nodes: list[dict[str, Any]]) -> bool:
+    tables = [node for node in nodes if node.get("type") == "BASE_TABLE"]
+    rows = {node[key].casefold() for node in tables for key in ("table_name", "alias")}
+    return any(node["column_name_alias"] for node in tables) or any(
+        node.get("type") in ("STAR", "POSITIONAL_REFERENCE", "PIVOT", "SHOW_REF")
+        or node.get("ref_type") == "NATURAL"
+        or (node.get("type") == "COLUMN_REF" and node["column_names"][-1].casefold() in rows)
+        for node in nodes
+    )

@@ -1,0 +1,226 @@
+"""From a contract's table to its rules. What cannot become a rule is listed, with the reason."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from dmesh_dagster.checks import conditions
+from dmesh_dagster.checks.conditions import Condition
+from dmesh_dagster.checks.formats import ANY_TEXT, FORMATS
+from dmesh_dagster.checks.freshness import latest_value
+from dmesh_dagster.checks.groups import Groups, group_table
+from dmesh_dagster.checks.parts import Part, whole
+from dmesh_dagster.checks.rules import (
+    FreshnessRule,
+    QueryRule,
+    ReferenceRule,
+    RowCountRule,
+    Rule,
+    Target,
+    UniqueRule,
+    ValueRule,
+)
+from dmesh_dagster.contracts.findings import Place, Severity, Unenforced
+from dmesh_dagster.contracts.model import (
+    Contract,
+    DataType,
+    Kind,
+    Limit,
+    Metric,
+    QualityRule,
+    Relationship,
+    Sla,
+    Table,
+)
+from dmesh_dagster.engines.values.jdk import translate
+
+Entries = Iterator[Rule | Unenforced]
+_REPEATED = "already in an earlier row"
+
+
+@dataclass(frozen=True)
+class Rulebook:
+    rules: tuple[Rule, ...]
+    unenforced: tuple[Unenforced, ...]
+
+
+def write_rulebook(
+    contract: Contract, table: Table, targets: Mapping[int, Target], fresh_at: datetime | None
+) -> Rulebook:
+    groups = group_table(table)
+    entries: list[Rule | Unenforced] = [*_listed_by_the_loader(contract, table)]
+    for column in table.columns:
+        for part in whole(column).family():
+            entries += _part_rules(table, part, groups.columns[column.name].name)
+    entries += _table_rules(table, groups)
+    for position, link in enumerate(table.relationships):
+        check = groups.relationships[position].name
+        entries.append(_reference(table, link, targets.get(position), check))
+    if fresh_at:
+        for sla in contract.slas_of(table, "latency"):
+            entries += _freshness(table, sla, groups, fresh_at)
+    return Rulebook(
+        tuple(entry for entry in entries if isinstance(entry, Rule)),
+        tuple(entry for entry in entries if isinstance(entry, Unenforced)),
+    )
+
+
+def _listed_by_the_loader(contract: Contract, table: Table) -> Iterator[Unenforced]:
+    """Those of this table, and those that belong to no table."""
+    paths = [f"{each.place.path}." for each in contract.tables if each.place.path]
+    for each in contract.unenforced:
+        owners = [path for path in paths if f"{each.place.path}.".startswith(path)]
+        if not owners or f"{table.place.path}." in owners:
+            yield each
+
+
+def _value_rule(part: Part, condition: Condition, **rule: Any) -> ValueRule:
+    return ValueRule(parts=(part,), condition=condition, complaint=condition.complaint, **rule)
+
+
+def _part_rules(table: Table, part: Part, check: str) -> Entries:
+    column = part.column
+    rule = partial(_value_rule, part, check=check, label=part.label)
+
+    def place(*keys: str) -> Place:
+        return next((column.places[key] for key in keys if key in column.places), column.place)
+
+    in_key = len(part.lineage) == 1 and column.name in table.primary_key
+    yield rule(conditions.of_type(column.type), name="type", place=place("logicalType"))
+    if column.type.format and translate(column.type.format) is None:
+        reason = f"The format {column.type.format!r} cannot be applied, so ISO 8601 is read."
+        yield Unenforced(place("logicalTypeOptions"), reason)
+    if column.required:
+        name = "primaryKey" if in_key and "required" not in column.places else "required"
+        yield rule(conditions.IS_NULL, name=name, place=place(name))
+    is_key = in_key and len(table.primary_key) == 1
+    if column.unique or is_key:
+        name = "primaryKey" if is_key else "unique"
+        yield UniqueRule(
+            name=name,
+            check=check,
+            label=part.label,
+            place=place(name),
+            parts=(part,),
+            complaint=_REPEATED,
+        )
+    if column.enum:
+        closed = conditions.one_of(column.enum.values, column.type)
+        yield rule(closed, name="enum", place=column.enum.place)
+    for each in column.constraints:
+        if each.limit is Limit.FORMAT and each.value not in FORMATS:
+            if each.value not in ANY_TEXT:
+                reason = f"The format {each.value!r} is not known. Add a pattern for it."
+                yield Unenforced(each.place, reason)
+        elif each.value is not False:
+            condition = conditions.LIMITS[each.limit](each.value, column.type)
+            yield rule(condition, name=each.limit.value, place=each.place)
+    for quality in column.quality:
+        yield from _quality_rules(quality, (part,), part, check)
+
+
+def _table_rules(table: Table, groups: Groups) -> Entries:
+    if groups.key:
+        parts = _parts(table, table.primary_key)
+        yield UniqueRule(
+            name="primaryKey",
+            check=groups.key.name,
+            label=_label(parts),
+            place=parts[0].column.places.get("primaryKey", table.place),
+            parts=parts,
+            complaint=_REPEATED,
+        )
+    for position, group in groups.quality.items():
+        quality = table.quality[position]
+        parts = _parts(table, quality.columns) or tuple(map(whole, table.columns))
+        yield from _quality_rules(quality, parts, None, group.name)
+
+
+def _parts(table: Table, names: tuple[str, ...]) -> tuple[Part, ...]:
+    return tuple(whole(column) for column in map(table.column, names) if column)
+
+
+def _label(parts: tuple[Part, ...]) -> str:
+    return ", ".join(part.label for part in parts)
+
+
+def _quality_rules(
+    quality: QualityRule, parts: tuple[Part, ...], owner: Part | None, check: str
+) -> Entries:
+    if quality.metric is None:
+        return  # the loader has listed it
+    rule: dict[str, Any] = {
+        "name": quality.metric.value,
+        "check": check,
+        "label": owner.label if owner else None,
+        "place": quality.place,
+        "severity": quality.severity,
+        "thresholds": quality.thresholds,
+        "percent": quality.percent,
+    }
+    if quality.metric is Metric.ROW_COUNT:
+        yield RowCountRule(**rule)
+    elif quality.metric is Metric.SQL:
+        title = quality.name or quality.id or quality.description
+        yield QueryRule(query=quality.query or "", title=title, part=owner, **rule)
+    elif quality.metric is Metric.DUPLICATE_VALUES:
+        yield UniqueRule(parts=parts, complaint=_REPEATED, **rule | {"label": _label(parts)})
+    else:
+        yield _value_rule(parts[0], _metric_condition(quality, parts[0].column.type), **rule)
+
+
+def _metric_condition(quality: QualityRule, type: DataType) -> Condition:
+    if quality.metric is Metric.NULL_VALUES:
+        return conditions.IS_NULL
+    if quality.metric is Metric.MISSING_VALUES:
+        return conditions.missing(quality, type)
+    return conditions.invalid(quality, type)
+
+
+def _reference(
+    table: Table, link: Relationship, target: Target | None, check: str
+) -> Rule | Unenforced:
+    to_itself = link.target_file is None and link.target_table == table.name
+    if target is None and not to_itself:
+        return Unenforced(
+            link.place, f"The table it points at, {link.target_table}, is not at hand."
+        )
+    other = target.table if target else table
+    parts = _parts(table, link.columns)
+    columns = tuple(filter(None, map(other.column, link.target_columns)))
+    if len(columns) != len(parts):
+        return Unenforced(link.place, f"Its columns do not pair up with columns of {other.name}.")
+    return ReferenceRule(
+        name="relationship",
+        check=check,
+        label=_label(parts),
+        place=link.place,
+        severity=link.severity,
+        parts=parts,
+        complaint=f"not in {other.name} ({', '.join(column.name for column in columns)})",
+        target=target.relation if target else None,
+        target_columns=columns,
+    )
+
+
+def _freshness(table: Table, sla: Sla, groups: Groups, now: datetime) -> Entries:
+    column = table.column(sla.column) if sla.column else None
+    if sla.duration is None or (sla.column and column is None):
+        return  # the loader has listed it
+    if column is None:
+        reason = "With no element, freshness is the age of the last publication in a mesh."
+        yield Unenforced(sla.place, reason)
+    elif column.type.kind not in (Kind.DATE, Kind.TIMESTAMP):
+        yield Unenforced(sla.place, f"Its element, {column.name}, is not a date or a timestamp.")
+    else:
+        rule: dict[str, Any] = {
+            "check": groups.columns[column.name].name,
+            "label": column.name,
+            "place": sla.place,
+        }
+        yield FreshnessRule(name="freshness", column=column, limit=sla.duration, now=now, **rule)
+        latest = latest_value(column.type, now)
+        future = conditions.bound(">", "in the future", latest, column.type)
+        yield _value_rule(whole(column), future, name="future", severity=Severity.WARNING, **rule)

@@ -1,0 +1,77 @@
+"""The process that runs SQL rules: a job as JSON on stdin, a line of JSON for each query.
+
+DuckDB cannot be interrupted inside one slow function call, so a time limit needs a process.
+"""
+
+import json
+import os
+import sys
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from threading import Timer
+from typing import Any
+
+import duckdb
+
+from dmesh_dagster.engines.duckdb import EngineSettings, connect, lock_down
+from dmesh_dagster.engines.sql import quote_name, quote_text
+from dmesh_dagster.engines.staging import parquet_relation
+
+TIMED_OUT = 124
+# These are raised before any row is read.
+_ABOUT_THE_QUERY = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException)
+
+
+def main() -> None:
+    job = json.load(sys.stdin)
+    con = connect(EngineSettings(memory_limit=job["memory"], temp_directory=job["folder"]))
+    for name, file in job["views"].items():
+        rows = parquet_relation([Path(file)])
+        con.execute(f"CREATE OR REPLACE VIEW {quote_name(name)} AS FROM {rows}")
+    now = f"TIMESTAMPTZ {quote_text(job['now'])}"
+    for name in ("now", "get_current_timestamp", "transaction_timestamp"):
+        con.execute(f"CREATE MACRO {name}() AS {now}")
+    for name in ("today", "current_date"):
+        con.execute(f"CREATE MACRO {quote_name(name)}() AS CAST({now} AS DATE)")
+    lock_down(con, list(job["views"].values()))
+    for query in job["queries"]:
+        timer = Timer(job["seconds"], os._exit, [TIMED_OUT])
+        timer.daemon = True
+        timer.start()
+        answer = _answer(con, query)
+        timer.cancel()
+        print(json.dumps(answer), flush=True)
+
+
+def _answer(con: duckdb.DuckDBPyConnection, query: str) -> dict[str, Any]:
+    try:
+        result = con.sql(query)
+        if len(result.columns) != 1:
+            return {"failure": f"it gives {len(result.columns)} columns, not one value"}
+        rows = result.limit(2).project("CAST(#1 AS VARCHAR)").fetchall()
+    except duckdb.PermissionException:
+        return {"failure": "it reads a file or the network, which is forbidden"}
+    except duckdb.Error as error:
+        return {
+            "failure": f"it failed with a {type(error).__name__.removesuffix('Exception')} error",
+            "detail": str(error).splitlines()[0].split("Error: ", 1)[-1][:300],
+            "may_quote_data": not isinstance(error, _ABOUT_THE_QUERY),
+        }
+    if len(rows) != 1:
+        return {"failure": f"it gives {'several rows' if rows else 'no row'}, not one value"}
+    [(text,)] = rows
+    if text is None:
+        return {"failure": "it gives NULL; use coalesce to say what that means"}
+    return {"text": text, "number": _number(text)}
+
+
+def _number(text: str) -> str | None:
+    try:
+        number = Decimal({"true": "1", "false": "0"}.get(text, text))
+    except InvalidOperation:
+        return None
+    return str(number) if number.is_finite() else None
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,202 @@
+"""From what a backend counted to a violation, in words. Both backends end here."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from dmesh_dagster.checks.conditions import IS_NULL
+from dmesh_dagster.checks.groups import TABLE_GROUP, group_table
+from dmesh_dagster.checks.report import UNDECLARED, ValueCount, Violation
+from dmesh_dagster.checks.rules import RowRule, Rule, ValueRule
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.contracts.model import Operator, Table, Threshold
+from dmesh_dagster.contracts.suggest import closest, fold
+from dmesh_dagster.engines.batch import Batch
+
+TOP_VALUES = 10
+VALUE_LENGTH = 200  # characters of a value that a report keeps
+_VALUES_IN_WORDS = 3
+_ALLOWED_IN_WORDS = 12
+_OPERATORS = {
+    Operator.EQUAL: (operator.eq, "{}"),
+    Operator.NOT_EQUAL: (operator.ne, "anything but {}"),
+    Operator.GREATER: (operator.gt, "more than {}"),
+    Operator.AT_LEAST: (operator.ge, "at least {}"),
+    Operator.LESS: (operator.lt, "less than {}"),
+    Operator.AT_MOST: (operator.le, "at most {}"),
+}
+Measure = Decimal | Fraction | int | str
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The rows that a rule objects to."""
+
+    count: int
+    first: int | None = None  # position, from 0
+    values: tuple[ValueCount, ...] = ()  # the most frequent; none for a sensitive column
+    distinct: int = 0
+
+
+def violation(table: Table, rule: Rule, message: str, **details: Any) -> Violation:
+    return Violation(
+        table=table.name,
+        column=rule.label,
+        rule=rule.name,
+        message=message,
+        check=rule.check,
+        place=rule.place,
+        **{"severity": rule.severity, "count": None} | details,
+    )
+
+
+def tolerates(rule: Rule) -> bool:
+    """Whether the rule can hold although some rows offend."""
+    return any(
+        each.value != 0 or each.operator not in (Operator.EQUAL, Operator.AT_MOST)
+        for each in rule.thresholds
+    )
+
+
+def breaks(rule: RowRule, count: int, rows: int) -> bool:
+    return unmet(rule, _measure(rule, count, rows)) is not None if rule.thresholds else count > 0
+
+
+def unmet(rule: Rule, measure: Measure) -> str | None:
+    """What the contract requires, in words, when the measure falls short of it."""
+    unit = "%" if rule.percent else ""
+    for threshold in rule.thresholds:
+        if not _meets(threshold, measure):
+            return f"the contract requires {_requirement(threshold, measure, unit)}"
+    return None
+
+
+def _measure(rule: Rule, count: int, rows: int) -> Measure:
+    return Fraction(100 * count, rows or 1) if rule.percent else count
+
+
+def _meets(threshold: Threshold, measure: Any) -> bool:
+    if isinstance(measure, str) != isinstance(threshold.value, str):
+        return False
+    if threshold.upper is None:
+        return bool(_OPERATORS[threshold.operator][0](measure, threshold.value))
+    between = threshold.value < measure < threshold.upper
+    return bool(between) == (threshold.operator is Operator.BETWEEN)
+
+
+def _requirement(threshold: Threshold, measure: Measure, unit: str) -> str:
+    value = str(threshold.value).lower() if isinstance(threshold.value, bool) else threshold.value
+    if threshold.upper is None:
+        return _OPERATORS[threshold.operator][1].format(f"{value}{unit}")
+    between = f"between {value}{unit} and {threshold.upper}{unit}"
+    if threshold.operator is Operator.NOT_BETWEEN:
+        return f"a result that is not {between}"
+    on_a_bound = measure in (threshold.value, threshold.upper)
+    return between + (", and mustBeBetween excludes its bounds" if on_a_bound else "")
+
+
+def judge_rows(table: Table, rule: RowRule, tally: Tally, batch: Batch, rows: int) -> Violation:
+    """Words for a rule that is broken."""
+    only_nulls = isinstance(rule, ValueRule) and rule.condition is IS_NULL
+    values = () if rule.sensitive or only_nulls else tally.values
+    measure = _measure(rule, tally.count, rows)
+    message = f"{tally.count:,} of {count_of(rows, 'row')}"
+    if rule.percent:
+        message += f" ({float(measure):.4g}%)"
+    if only_nulls:
+        message += f" {'has' if tally.count == 1 else 'have'} no value"
+        message += "" if tolerates(rule) else ", but the contract requires one"
+    else:
+        message += f" {'holds' if tally.count == 1 else 'hold'} {_offence(rule, tally)}"
+    if tolerates(rule):
+        message += f"; {unmet(rule, measure)}"
+    hints = dict.fromkeys(filter(None, _hints(rule, tally, batch)))
+    return violation(
+        table,
+        rule,
+        " ".join([f"{message}.", *hints]),
+        count=tally.count,
+        values=values,
+        first=None if tally.first is None else batch.locate(tally.first),
+    )
+
+
+def _offence(rule: RowRule, tally: Tally) -> str:
+    shown = () if rule.sensitive else tally.values[:_VALUES_IN_WORDS]
+    several = bool(shown) and tally.distinct > 1
+    if several:
+        words = [f"{quoted(each.value)} ({each.count:,})" for each in shown]
+        if others := tally.distinct - len(shown):
+            words.append(count_of(others, "other value"))
+        held = f"{', '.join(words[:-1])} and {words[-1]}"
+    elif shown:
+        held = quoted(shown[0].value)
+    else:
+        held = "a sensitive value (not shown)" if tally.count else "a value"
+    allowed = rule.condition.allowed if isinstance(rule, ValueRule) else ()
+    if not allowed:
+        return f"{held}, which {'are' if several else 'is'} {rule.complaint}"
+    more = len(allowed) - _ALLOWED_IN_WORDS
+    listed = ", ".join(allowed[:_ALLOWED_IN_WORDS]) + (f" and {more:,} more" if more > 0 else "")
+    return f"{held}, which the contract does not allow" + ("" if rule.sensitive else f" ({listed})")
+
+
+def _hints(rule: RowRule, tally: Tally, batch: Batch) -> Iterator[str | None]:
+    if not isinstance(rule, ValueRule):
+        return
+    for text in filter(None, (each.value for each in tally.values[:_VALUES_IN_WORDS])):
+        if rule.name == "type" and len(rule.parts[0].lineage) == 1:
+            yield batch.fields[rule.columns[0]].hint(text)  # it never quotes the value
+        elif not rule.sensitive and (meant := closest(text, rule.condition.allowed)):
+            if fold(meant) == fold(text):
+                yield f"{quoted(text)} differs from {quoted(meant)} only in case or spacing."
+            elif any(character.isalpha() for character in meant):
+                yield f"Is {quoted(text)} meant to be {quoted(meant)}?"
+
+
+def judge_columns(table: Table, present: Iterable[str], extra: Iterable[str]) -> list[Violation]:
+    """Declared columns that are missing, and columns that are not declared."""
+    groups, present, extra = group_table(table), {*present}, [*extra]
+    found = []
+    for column in table.columns:
+        if column.name not in present:
+            meant = closest(column.name, extra)
+            hint = f" Was it renamed to {quoted(meant)}?" if meant else ""
+            found.append(
+                Violation(
+                    table=table.name,
+                    column=column.name,
+                    rule="missingColumn",
+                    severity=Severity.ERROR,
+                    count=None,
+                    message=f"The data has no such column.{hint}",
+                    check=groups.columns[column.name].name,
+                    place=column.place,
+                )
+            )
+    return found + [
+        Violation(
+            table=table.name,
+            column=name,
+            rule=UNDECLARED,
+            severity=Severity.WARNING,
+            count=None,
+            message="The contract does not declare this column, so it is never published.",
+            check=TABLE_GROUP,
+            place=table.place,
+        )
+        for name in extra
+    ]
+
+
+def quoted(value: str | None) -> str:
+    if value is None:
+        return "no value"
+    return repr(value if len(value) <= 60 else f"{value[:59]}…")
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,139 @@
+"""`dmesh check`: validate data against a contract, with no mesh."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dmesh_dagster.cli.options import NowOption, console, print_json, read_now
+from dmesh_dagster.errors import DmeshError, location
+
+if TYPE_CHECKING:
+    from dmesh_dagster.checks.report import Report
+    from dmesh_dagster.checks.standalone import Files
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    JUNIT = "junit"
+
+
+def _reading(help: str, metavar: str) -> object:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel="Reading files")
+
+
+def command(
+    contract_file: Annotated[Path, typer.Argument(metavar="CONTRACT", help="An ODCS file.")],
+    data: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[DATA]...",
+            help="Files, folders or globs, or TABLE=FILE. Default: the contract's local server.",
+        ),
+    ] = None,
+    table: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Check only this table of the contract.")
+    ] = None,
+    format: Annotated[Format, typer.Option(help="How to print the result.")] = Format.TEXT,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail if any rule could not be enforced.")
+    ] = False,
+    bad_rows: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Save bad rows with reasons (.csv, .jsonl, .parquet)."),
+    ] = None,
+    now: NowOption = None,
+    memory_limit: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Spill to disk past this, such as 500MB.")
+    ] = None,
+    nulls: Annotated[
+        list[str] | None, _reading("Text that means null, such as NA. Repeat it for more.", "TEXT")
+    ] = None,
+    delimiter: Annotated[str | None, _reading("Between cells, or `tab`.", "CHAR")] = None,
+    encoding: Annotated[str | None, _reading("Such as windows-1250.", "NAME")] = None,
+    decimal: Annotated[str | None, _reading("The decimal mark: . or ,", "CHAR")] = None,
+    sheet: Annotated[str | None, _reading("The sheet of a workbook.", "NAME")] = None,
+    header_line: Annotated[int | None, _reading("The line of the header.", "N")] = None,
+) -> None:
+    """Validate data against a contract. Needs no mesh."""
+    from dmesh_dagster.checks import standalone
+    from dmesh_dagster.contracts.loader import require
+    from dmesh_dagster.engines.duckdb import EngineSettings, connect
+    from dmesh_dagster.engines.options import ReadOptions
+
+    moment, contract = read_now(now), require(contract_file, to_check=True)
+    server = None if data else standalone.local_server(contract)
+    if server:
+        files = standalone.server_files(contract, server, table)
+    else:
+        files = standalone.given_files(contract, data or [], table)
+    options = ReadOptions(
+        nulls=nulls or (),
+        format=server.format if server else None,
+        delimiter=delimiter,
+        encoding=encoding,
+        decimal=decimal,
+        sheet=sheet,
+        header_line=header_line,
+    )
+    saved = _bad_row_files(bad_rows, files) if bad_rows else {}
+    with connect(EngineSettings(memory_limit=memory_limit)) as con:
+        reports = standalone.check_files(con, contract, files, options, now=moment, bad_rows=saved)
+    if table is None:
+        reports = standalone.report_absent_tables(contract, reports)
+
+    whole = standalone.combine(list(reports.values()))
+    if format is Format.JSON:
+        print_json(whole.to_json() | {"passed": _passed(whole, strict)})
+    elif format is Format.JUNIT:
+        from dmesh_dagster.checks.junit import junit_xml
+
+        typer.echo(junit_xml(contract, reports, strict=strict).encode())
+    else:
+        _print(reports, saved, strict)
+    raise typer.Exit(0 if _passed(whole, strict) else 1)
+
+
+def _passed(report: "Report", strict: bool) -> bool:
+    return report.passed and not (strict and report.unenforced)
+
+
+def _bad_row_files(file: Path, files: "Files") -> dict[str, Path]:
+    """Where each table's bad rows go. An earlier run's are removed, since they would mislead."""
+    from dmesh_dagster.checks.bad_rows import copy_options
+    from dmesh_dagster.checks.groups import identifier
+
+    copy_options(file)
+    saved = {
+        name: file.with_stem(f"{file.stem}.{identifier(name)}") if len(files) > 1 else file
+        for name in files
+    }
+    read = {each.path for found in files.values() for each in found}
+    if clash := next((path for path in saved.values() if path.resolve() in read), None):
+        fix = "Give --bad-rows another name or folder."
+        raise DmeshError("This is one of the files to check.", fix=fix, file=clash)
+    for path in saved.values():
+        path.unlink(missing_ok=True)
+    return saved
+
+
+def _print(reports: Mapping[str, "Report"], saved: Mapping[str, Path], strict: bool) -> None:
+    from dmesh_dagster.checks.render import describe, printable
+    from dmesh_dagster.checks.verdict import count_of
+
+    out = console()
+    for name, report in reports.items():
+        mark, verdict, style = "✓", "keeps the contract", "green"
+        if not report.passed:
+            mark, verdict, style = "✗", "breaks the contract", "red"
+        elif not _passed(report, strict):
+            mark, verdict, style = "✗", "has rules that were not enforced (--strict)", "red"
+        rows = count_of(report.rows, "row")
+        out.print(f"{mark} {printable(name)} {verdict}: {rows} checked", style=f"bold {style}")
+        for line in describe(report):
+            out.print(f"  {line}")
+        if name in saved and saved[name].exists():
+            out.print(f"  Bad rows: {location(saved[name])}")
