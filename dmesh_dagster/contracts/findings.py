@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from dmesh_dagster.errors import location
+from dmesh_dagster.errors import DmeshError, location
 
 
 class Severity(StrEnum):
@@ -39,6 +39,12 @@ class Finding:
             "line": self.place.line,
             "message": self.message,
         }
+
+
+def refusal(error: DmeshError, file: Path) -> Finding:
+    """The finding for a file that could not be read at all."""
+    message = f"{error.cause} {error.fix or ''}".strip()
+    return Finding("syntax", Severity.ERROR, Place(file, error.line or 1), message)
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,14 @@ from pathlib import Path
 from dmesh_dagster.contracts.conformance import check_conformance
 from dmesh_dagster.contracts.document import parse_document, read_text
 from dmesh_dagster.contracts.elements import read_element
-from dmesh_dagster.contracts.findings import Finding, Place, Severity
-from dmesh_dagster.contracts.model import Contract, Server, SupportChannel, Version
+from dmesh_dagster.contracts.findings import Finding, Severity, refusal
+from dmesh_dagster.contracts.model import STATUSES, Contract, Server, SupportChannel, Version
 from dmesh_dagster.contracts.node import Node, Reading
 from dmesh_dagster.contracts.patterns import UNREADABLE
 from dmesh_dagster.contracts.slas import read_slas
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.contracts.tables import read_tables
 from dmesh_dagster.errors import DmeshError
-
-STATUSES = ("proposed", "draft", "active", "deprecated", "retired")
 
 _VERSION = re.compile(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})([-+][\w.+-]+)?", re.ASCII)
 
@@ -32,7 +30,7 @@ def load(path: Path, *, in_mesh: bool = False) -> Loaded:
     try:
         return parse(read_text(path), path, in_mesh=in_mesh)
     except DmeshError as error:
-        return _refused(error, path)
+        return Loaded(None, (refusal(error, path),))
 
 
 def parse(text: str, path: Path, *, in_mesh: bool = False) -> Loaded:
@@ -40,11 +38,11 @@ def parse(text: str, path: Path, *, in_mesh: bool = False) -> Loaded:
         document = parse_document(text, path)
         _require_contract(document.data, path)
     except DmeshError as error:
-        return _refused(error, path)
+        return Loaded(None, (refusal(error, path),))
     reading = Reading(document, in_mesh)
     contract = _contract(Node(reading, (), document.data))
     check_conformance(reading)
-    findings = tuple(sorted(reading.findings.values(), key=lambda finding: finding.place.line))
+    findings = reading.all_findings()
     if any(finding.severity is Severity.ERROR for finding in findings):
         return Loaded(None, findings)
     unenforced = sorted(reading.unenforced.values(), key=lambda rule: rule.place.line)
@@ -66,12 +64,6 @@ def require(path: Path, *, to_check: bool = False) -> Contract:
         heading = [f"The contract has {len(faults)} faults."] if len(faults) > 1 else []
         raise DmeshError("\n  ".join(heading + faults))
     return loaded.contract
-
-
-def _refused(error: DmeshError, path: Path) -> Loaded:
-    message = f"{error.cause} {error.fix or ''}".strip()
-    place = Place(path, error.line or 1)
-    return Loaded(None, (Finding("unreadable-file", Severity.ERROR, place, message),))
 
 
 def _require_contract(data: object, path: Path) -> None:

@@ -15,6 +15,7 @@ from dmesh_dagster.contracts.findings import Place, Severity, Unenforced
 
 Scalar = str | bool | int | Decimal | date | datetime | time
 NOWHERE = Place(Path(), 0)
+STATUSES = ("proposed", "draft", "active", "deprecated", "retired")
 
 
 class Kind(StrEnum):
