@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dmesh_dagster.contracts.dateformats import Pattern, translate
 from dmesh_dagster.contracts.model import Column, DataType, Kind
 from dmesh_dagster.engines.duckdb import Connection, one_row
 from dmesh_dagster.engines.options import setting
 from dmesh_dagster.engines.sql import matches
 from dmesh_dagster.engines.types import MOMENTS, NUMBERS
-from dmesh_dagster.engines.values import jdk, moments, numbers
+from dmesh_dagster.engines.values import moments, numbers
 
 # A year of two digits is left out, as its century would be a guess.
 _DATES = (
@@ -73,7 +74,7 @@ def candidates_for(type: DataType, values: list[str]) -> list[str]:
         )
         shapes = f"{numbers.shape('.')}|{numbers.shape(',')}"
         return [".", ","] if any(re.fullmatch(shapes, value) for value in odd) else []
-    if type.kind not in MOMENTS or (type.format and jdk.translate(type.format)):
+    if type.kind not in MOMENTS or (type.format and translate(type.format)):
         return []
     fitting = {
         format: sum(map(bool, map(re.compile(_pattern(format).regex).fullmatch, values)))
@@ -82,8 +83,8 @@ def candidates_for(type: DataType, values: list[str]) -> list[str]:
     return [format for format, count in fitting.items() if count == max(fitting.values()) > 0]
 
 
-def _pattern(format: str) -> jdk.Pattern:
-    pattern = jdk.translate(format)
+def _pattern(format: str) -> Pattern:
+    pattern = translate(format)
     assert pattern, format
     return pattern
 

@@ -1,16 +1,16 @@
-"""Workbooks. A sheet's cells are spelled plainly, and then read as any text is."""
+"""Finding the table in a workbook, which is then read as any text is."""
 
-import zipfile
-from datetime import timedelta
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
-
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from dmesh_dagster.engines.duckdb import Connection
 from dmesh_dagster.engines.formats.delimited import scan, write_regular
 from dmesh_dagster.engines.formats.header import HEADER_WITHIN, find_header
 from dmesh_dagster.engines.formats.rows import Rows
+from dmesh_dagster.engines.formats.workbooks import Sheet, sheets_of
 from dmesh_dagster.engines.options import ReadOptions, setting
 from dmesh_dagster.errors import DmeshError
 
@@ -18,68 +18,68 @@ from dmesh_dagster.errors import DmeshError
 def read_excel(
     con: Connection, path: Path, file: str, declared: set[str], options: ReadOptions
 ) -> Rows:
+    numbers: list[int] = []
     try:
-        with path.open("rb") as stream:
-            book = CalamineWorkbook.from_filelike(stream)
-        name = options.sheet or _only_sheet(book, file, declared)
-        if name not in book.sheet_names:
-            raise DmeshError(
-                f"There is no sheet called {name!r}.",
-                fix=f"It has {_listed(book.sheet_names)}.",
-                file=file,
-            )
-        grid = _grid(book, name)
-    except (CalamineError, zipfile.BadZipFile):
+        with warnings.catch_warnings(action="ignore"):
+            sheet = _choose(sheets_of(path.read_bytes()), declared, options)
+            header, names = _header(sheet, declared, options)
+            regular = write_regular(con, _below(sheet, header, len(names), numbers))
+    except DmeshError as error:
+        raise DmeshError(error.cause, fix=error.fix, file=file) from None
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # the two libraries have no common kind for a damaged file
         raise DmeshError(
-            "The workbook is damaged or has a password, or this archive is no workbook.", file=file
+            f"The workbook is damaged or has a password ({type(error).__name__}).",
+            fix="If this is an archive of other files, unpack it.",
+            file=file,
         ) from None
-    header = options.header_line or find_header(grid[:HEADER_WITHIN], declared)[0] + 1
-    if header > len(grid):
-        raise DmeshError(f"The sheet {name!r} is empty: it has no header.", file=file)
-    numbers = [number for number, row in enumerate(grid, 1) if number > header and any(row)]
-    regular = write_regular(con, (grid[number - 1] for number in numbers))
 
     def locate(position: int, count: object) -> str:
-        return f"{file}, sheet {name}, row {numbers[position]}"
+        return f"{file}, sheet {sheet.name}, row {numbers[position]}"
 
-    return scan(con, regular, grid[header - 1], file, locate, options)
+    return replace(scan(con, regular, names, file, locate, options), notes=sheet.notes)
 
 
-def _only_sheet(book: CalamineWorkbook, file: str, declared: set[str]) -> str:
+def _choose(sheets: list[Sheet], declared: set[str], options: ReadOptions) -> Sheet:
     """The sheet that has the table. Choosing between two would drop the rows of one."""
-    visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-    if len(visible) < 2:
-        return (visible or book.sheet_names)[0]
-    heads = {name: _grid(book, name, HEADER_WITHIN) for name in visible}
-    scores = {name: (find_header(head, declared)[1], bool(head)) for name, head in heads.items()}
-    best = [name for name, score in scores.items() if score == max(scores.values())]
+    if options.sheet:
+        for sheet in sheets:
+            if sheet.name == options.sheet:
+                return sheet
+        raise DmeshError(f"No sheet is called {options.sheet!r}.", fix=f"It has {_listed(sheets)}.")
+
+    def score(sheet: Sheet) -> tuple[bool, int, bool]:
+        head = list(islice(sheet.rows(), HEADER_WITHIN))
+        return sheet.visible, find_header(head, declared)[1], any(map(any, head))
+
+    scores = [score(sheet) for sheet in sheets]
+    best = [sheet for sheet, one in zip(sheets, scores, strict=True) if one == max(scores)]
     if len(best) > 1:
         raise DmeshError(
-            f"The table could be on the sheets {_listed(best)}.",
-            fix=f"Set {setting('sheet')}.",
-            file=file,
+            f"The table could be on the sheets {_listed(best)}.", fix=f"Set {setting('sheet')}."
         )
     return best[0]
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names))
+def _listed(sheets: list[Sheet]) -> str:
+    return ", ".join(repr(sheet.name) for sheet in sheets)
 
 
-def _grid(book: CalamineWorkbook, name: str, rows: int | None = None) -> list[list[str]]:
-    cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=rows)
-    return [[_spelled(cell) for cell in row] for row in cells]
+def _header(sheet: Sheet, declared: set[str], options: ReadOptions) -> tuple[int, list[str]]:
+    """Its row, and its names. A last, unnamed column stands for all cells to the right of them."""
+    head = list(islice(sheet.rows(), options.header_line or HEADER_WITHIN))
+    width = max(map(len, head), default=0)
+    head = [row + [""] * (width - len(row)) for row in head]
+    header = options.header_line or find_header(head, declared)[0] + 1
+    if header > len(head) or not any(head[header - 1]):
+        raise DmeshError(f"The sheet {sheet.name!r} has no header.")
+    return header, [*head[header - 1], ""]
 
 
-def _spelled(cell: Any) -> str:
-    if isinstance(cell, bool):
-        return str(cell).lower()
-    if isinstance(cell, float):
-        if cell.is_integer() and abs(cell) < 2**53:
-            return str(int(cell))
-        # A formula's 0.30000000000000004 is 0.3 on the screen, and in the sheet's own CSV.
-        return f"{cell:.15g}" if float(f"{cell:.15g}") == float(f"{cell:.12g}") else repr(cell)
-    if isinstance(cell, timedelta):
-        minutes, seconds = divmod(round(cell.total_seconds()), 60)
-        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
-    return str(cell)
+def _below(sheet: Sheet, header: int, width: int, numbers: list[int]) -> Iterator[list[str]]:
+    for number, row in enumerate(sheet.rows(), 1):
+        if number > header and any(row):
+            numbers.append(number)
+            cells = row + [""] * (width - len(row))
+            yield [*cells[: width - 1], "".join(cells[width - 1 :])]

@@ -1,12 +1,13 @@
 """Dates, times and timestamps in text. An offset is never dropped."""
 
+from dmesh_dagster.contracts.dateformats import OFFSET, REGION, Pattern, translate
 from dmesh_dagster.contracts.model import DataType, Kind
 from dmesh_dagster.engines.sql import let, matches, quote_text
 from dmesh_dagster.engines.values import jdk
 
 _DATE = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:[.,]\d+)?)?"
-_ZONE = rf" ?(?:[Zz]|UTC|GMT|{jdk.OFFSET})(?:\[[\w/+-]+\])?| {jdk.REGION}"
+_ZONE = rf" ?(?:[Zz]|UTC|GMT|{OFFSET})(?:\[[\w/+-]+\])?| {REGION}"
 _SECONDS = rf"{_DATE}[T ]\d\d:\d\d:\d\d(?:\.\d+)?"
 NAIVE = rf"{_DATE}(?:[Tt ]{_CLOCK})?"
 ZONED = rf"{_DATE}[Tt ]{_CLOCK}(?:{_ZONE})"
@@ -15,7 +16,7 @@ ZONED = rf"{_DATE}[Tt ]{_CLOCK}(?:{_ZONE})"
 def parse_moment(text: str, type: DataType, format: str | None) -> str:
     """Reads ISO 8601, and the JDK pattern `format`."""
     iso = _iso(text, type)
-    pattern = jdk.translate(format) if format else None
+    pattern = translate(format) if format else None
     if pattern is None:
         return iso
     spelled = parse_pattern(text, type, pattern)
@@ -24,8 +25,10 @@ def parse_moment(text: str, type: DataType, format: str | None) -> str:
     return f"coalesce({spelled}, {iso})" if swapped else f"coalesce({iso}, {spelled})"
 
 
-def parse_pattern(text: str, type: DataType, pattern: jdk.Pattern) -> str:
-    return let("iso", pattern.respell(text, dated=type.kind is not Kind.TIME), _iso("iso", type))
+def parse_pattern(text: str, type: DataType, pattern: Pattern) -> str:
+    return let(
+        "iso", jdk.respell(pattern, text, dated=type.kind is not Kind.TIME), _iso("iso", type)
+    )
 
 
 def in_zone(local: str, type: DataType) -> str:
@@ -74,7 +77,7 @@ def _timestamp(text: str, type: DataType) -> str:
         rare.append((f" *{NAIVE} *", in_zone(f"TRY_CAST({tidy} AS TIMESTAMP)", type)))
     if type.zoned is not False:
         quick.append((rf"{_SECONDS}(?:Z|\+00(?::00)?)", _utc(f"TRY_CAST({text} AS TIMESTAMP)")))
-        quick.append((_SECONDS + jdk.OFFSET, f"TRY_CAST({text} AS TIMESTAMPTZ)"))
+        quick.append((_SECONDS + OFFSET, f"TRY_CAST({text} AS TIMESTAMPTZ)"))
         tidy = rf"regexp_replace(trim({text}), '^(.{{10}}).([\d:.,]+) ?([^[]*).*', '\1 \2 \3')"
         tidy = rf"regexp_replace(regexp_replace({tidy}, ' [Zz]$', ' UTC'), ' ([+-])', '\1')"
         tidy = rf"regexp_replace(replace({tidy}, ',', '.'), '( \d+:\d\d)([ +-])', '\1:00\2')"
@@ -92,7 +95,7 @@ def _time(text: str, type: DataType) -> str:
     if type.zoned is not False:
         zoned = DataType(kind=Kind.TIMESTAMP, zoned=True)
         instant = let("t", f"'2000-01-01 ' || trim({text})", _timestamp("t", zoned))
-        shape = f" *{_CLOCK} ?(?:[Zz]|UTC|GMT|{jdk.OFFSET}) *"
+        shape = f" *{_CLOCK} ?(?:[Zz]|UTC|GMT|{OFFSET}) *"
         branches.append(
             f"WHEN {matches(text, shape)} THEN make_timestamp(epoch_us({instant}))::TIME"
         )

@@ -1,0 +1,83 @@
+"""JDK date patterns, such as dd/MM/yyyy, as regular expressions."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+MONTHS = (
+    *("jan(?:uary)?", "feb(?:ruary)?", "mar(?:ch)?", "apr(?:il)?", "may", "june?", "july?"),
+    *("aug(?:ust)?", "sep(?:t|tember)?", "oct(?:ober)?", "nov(?:ember)?", "dec(?:ember)?"),
+)
+OFFSET = r"[+-](?:0\d|1[0-8])(?::?[0-5]\d)?"
+REGION = r"[A-Za-z]+(?:/[\w+-]+)+"
+_TOKEN = re.compile(r"'(?:[^']|'')*'|([A-Za-z])\1*|.", re.DOTALL)
+_DIGITS = dict.fromkeys("ML", "month") | dict.fromkeys("HkhK", "hour")
+_DIGITS |= {"d": "day", "m": "minute", "s": "second"}
+# Abbreviations such as CST name several zones, so they are not read.
+_ZONE = ("zone", rf"Z|UTC|GMT|(?:UTC|GMT)?{OFFSET}|{REGION}")
+_WORDS = {
+    "a": ("half", "[ap]m"),
+    "E": ("weekday", "(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"),
+    "S": ("fraction", r"\d{1,9}"),
+    "n": ("fraction", r"\d{9}"),
+    "D": ("ordinal", r"\d{1,3}"),
+    "T": (None, "T"),  # often left unquoted
+} | dict.fromkeys("XxZzVO", _ZONE)
+
+
+@dataclass(frozen=True)
+class Pattern:
+    regex: str  # Python and DuckDB read it alike
+    parts: tuple[str, ...]  # the name of each group
+
+
+@cache
+def translate(format: str) -> Pattern | None:
+    """None when the format is no pattern, or uses letters that name no day or time of day."""
+    tokens = _as_meant([match[0] for match in _TOKEN.finditer(format)])
+    regex, parts = "", []
+    for index, token in enumerate(tokens):
+        neighbours = tokens[max(index - 1, 0) : index] + tokens[index + 1 : index + 2]
+        piece = _piece(token, packed=any(other[0] in "yMdHhms" for other in neighbours))
+        if piece is None:
+            return None
+        name, shape = piece
+        if name and name not in parts:
+            parts.append(name)
+            shape = f"({shape})"
+        elif name:
+            shape = f"(?:{shape})"
+        regex += shape
+    if not {"year", "short_year", "hour"} & set(parts):
+        return None
+    try:
+        re.compile(regex)
+    except re.error:  # brackets that do not pair
+        return None
+    return Pattern(f"(?i){regex}", tuple(parts))
+
+
+def _as_meant(tokens: list[str]) -> list[str]:
+    """People write YYYY-MM-DD and yyyy-mm-dd, which to the JDK mean weeks and minutes."""
+    letters = {token[0] for token in tokens}
+    meant = {"Y": "y", "u": "y"}
+    if not letters & set("MLHhKk"):
+        meant["m"] = "M"
+    if "d" not in letters and (letters & set("ML") or "m" in letters & set(meant)):
+        meant["D"] = "d"
+    return [meant[token[0]] * len(token) if token[0] in meant else token for token in tokens]
+
+
+def _piece(token: str, *, packed: bool) -> tuple[str | None, str] | None:
+    letter = token[0]
+    if letter == "'":
+        return None, re.escape(token[1:-1].replace("''", "'") or "'")
+    if not (letter.isascii() and letter.isalpha()):
+        return None, {"[": "(?:", "]": ")?", " ": "[ \u202f]+"}.get(token, re.escape(token))
+    if letter == "y":
+        return ("short_year", r"\d\d") if len(token) == 2 else ("year", r"\d{4}")
+    if letter in "ML" and len(token) > 2:
+        return "month_name", "|".join(MONTHS)
+    if letter in _DIGITS:  # spreadsheets drop leading zeros, which is harmless between separators
+        return _DIGITS[letter], r"\d\d" if packed or letter in "ms" else r"\d\d?"
+    return _WORDS.get(letter)

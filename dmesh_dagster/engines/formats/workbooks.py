@@ -1,0 +1,123 @@
+"""The cells of a workbook, spelled plainly.
+
+openpyxl streams .xlsx, and shows what calamine hides: error cells, and formats such as 00000.
+calamine reads the other kinds.
+"""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from io import BytesIO
+from typing import Any
+
+import openpyxl
+from openpyxl.utils.escape import unescape
+from python_calamine import CalamineWorkbook, SheetVisibleEnum
+
+from dmesh_dagster.errors import DmeshError
+
+_NO_RESULT = re.compile(rb"</f>(?:<v ?/>|<v></v>|</c>)")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    visible: bool
+    rows: Callable[[], Iterator[list[str]]]  # from row 1, with the empty ones
+    notes: tuple[str, ...] = ()
+
+
+def sheets_of(content: bytes) -> list[Sheet]:
+    if (
+        content.startswith(b"PK")
+        and "xl/workbook.xml" in zipfile.ZipFile(BytesIO(content)).namelist()
+    ):
+        book = _load(content, results=True)
+        formulas = _load(content, results=False) if _may_lack_results(content) else None
+        sheets = [
+            Sheet(
+                sheet.title,
+                sheet.sheet_state == "visible",
+                partial(_xlsx_rows, sheet, formulas[sheet.title] if formulas else None),
+            )
+            for sheet in book.worksheets
+        ]
+        if sheets:
+            return sheets
+    other = CalamineWorkbook.from_filelike(BytesIO(content))
+    note = "In this kind of workbook an error such as #N/A reads as null. Save it as .xlsx."
+    return [
+        Sheet(
+            one.name,
+            one.visible == SheetVisibleEnum.Visible,
+            partial(_rows, other, one.name),
+            (note,),
+        )
+        for one in other.sheets_metadata
+    ]
+
+
+def _load(content: bytes, *, results: bool) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it leaves out
+        return openpyxl.load_workbook(BytesIO(content), read_only=True, data_only=results)
+
+
+def _may_lack_results(content: bytes) -> bool:
+    archive = zipfile.ZipFile(BytesIO(content))
+    for name in archive.namelist():
+        if name.startswith("xl/worksheets/"):
+            with archive.open(name) as stream:
+                tail = b""
+                while chunk := stream.read(2**20):
+                    if _NO_RESULT.search(tail + chunk):
+                        return True
+                    tail = chunk[-16:]
+    return False
+
+
+def _xlsx_rows(sheet: Any, formulas: Any) -> Iterator[list[str]]:
+    sheet.reset_dimensions()  # some writers understate them, which would cut rows off
+    if formulas:
+        formulas.reset_dimensions()
+    written = formulas.iter_rows() if formulas else iter(())
+    for row in sheet.iter_rows():
+        for cell, source in zip(row, next(written, ()), strict=False):
+            if source.data_type == "f" and cell.value is None and cell.data_type == "n":
+                raise DmeshError(
+                    f"The formula in cell {source.coordinate} has no saved result.",
+                    fix="Open the workbook in a spreadsheet program and save it.",
+                )
+        yield [_xlsx_cell(cell) for cell in row]
+
+
+def _xlsx_cell(cell: Any) -> str:
+    if isinstance(cell.value, str):
+        return unescape(cell.value)
+    text = _spelled(cell.value)
+    padded = text.isdigit() and re.fullmatch("0+", cell.number_format)
+    return text.zfill(len(cell.number_format)) if padded else text
+
+
+def _rows(book: CalamineWorkbook, name: str) -> Iterator[list[str]]:
+    for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False):
+        yield [_spelled(cell) for cell in row]
+
+
+def _spelled(cell: Any) -> str:
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, float):
+        if cell.is_integer() and abs(cell) < 2**53:
+            return str(int(cell))
+        # A formula's 0.30000000000000004 is 0.3 on the screen, and in the sheet's own CSV.
+        return f"{cell:.15g}" if float(f"{cell:.15g}") == float(f"{cell:.12g}") else repr(cell)
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(round(cell.total_seconds()), 60)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+    if isinstance(cell, datetime):
+        return str(cell).removesuffix(" 00:00:00")
+    return "" if cell is None else str(cell)
