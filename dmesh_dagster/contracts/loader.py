@@ -23,6 +23,7 @@ _VERSION = re.compile(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})([-+][\w.+-]+)?", re.AS
 class Loaded:
     contract: Contract | None  # None when any finding is an error
     findings: tuple[Finding, ...]
+    partial: Contract | None = None  # what could be read of one with errors; it may lack rules
 
 
 def load(path: Path, *, in_mesh: bool = False) -> Loaded:
@@ -44,7 +45,7 @@ def parse(text: str, path: Path, *, in_mesh: bool = False) -> Loaded:
     check_conformance(reading)
     findings = reading.all_findings()
     if any(finding.severity is Severity.ERROR for finding in findings):
-        return Loaded(None, findings)
+        return Loaded(None, findings, partial=contract)
     unenforced = sorted(reading.unenforced.values(), key=lambda rule: rule.place.line)
     return Loaded(replace(contract, unenforced=tuple(unenforced)), findings)
 

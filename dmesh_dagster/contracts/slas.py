@@ -14,7 +14,7 @@ from dmesh_dagster.contracts.values import read_moment, read_number
 _DURATIONS = ("latency", "frequency", "retention", "timeToDetect", "timeToNotify", "timeToRepair")
 _MOMENTS = ("generalAvailability", "endOfSupport", "endOfLife")
 _OTHERS = ("availability", "throughput", "errorRate", "timeOfAvailability")
-_OWN = ("correctness", "completeness", "volume")  # ODCS leaves the list open
+_OWN = ("correctness", "completeness", "volume", "coverage")  # ODCS leaves the list open
 _PROPERTIES = {fold(name): name for name in (*_DURATIONS, *_MOMENTS, *_OTHERS, *_OWN)} | {
     "freshness": "latency",
     "ly": "latency",
