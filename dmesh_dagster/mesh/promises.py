@@ -12,7 +12,7 @@ from dmesh_dagster.contracts.durations import parse_duration, show_duration
 from dmesh_dagster.contracts.findings import Finding, Place, Severity
 from dmesh_dagster.contracts.model import Column, Kind, Sla
 from dmesh_dagster.mesh.calendars import EVERY_DAY, Calendar
-from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.mesh.model import Product, SourceBuild
 
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _AGGREGATES = ("sum", "avg", "min", "max", "count", "distinct")
@@ -143,6 +143,9 @@ def _agreement(product: Product, sla: Sla, shared: dict[str, Any]) -> Promise:
     counts = aggregate in ("count", "distinct")
     if column and not counts and column.type.kind not in (Kind.INTEGER, Kind.NUMBER):
         raise ValueError(f"{column.name} is not a number. Set `aggregate` to count or distinct.")
+    copies = isinstance(product.build, SourceBuild) and product.settings.mode == "replace"
+    if not copies and not product.settings.monitoring.reconcile.query:
+        raise ValueError("give the product a `monitoring.reconcile.query` in domain.yaml.")
     tolerance = _percent(sla, "0.1")
     if tolerance >= 50:  # `correctness: 99.9%` says the same as a tolerance of 0.1%
         tolerance = 100 - tolerance

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import Column, Connection, Integer, Table, Text, select
+from sqlalchemy import Column, Connection, Table, Text, select
 
 from dmesh_dagster.storage.state.schema import UtcTime, metadata, upsert
 
@@ -12,8 +12,6 @@ watched = Table(
     Column("table_name", Text, primary_key=True),
     Column("drafted_at", UtcTime),  # when it was first seen, if it was not yet served
     Column("registered_at", UtcTime),
-    # A table's attempts are written in turn, so their ids become visible in order.
-    Column("last_attempt", Integer, nullable=False, default=0),
 )
 
 monitor_marks = Table(

@@ -1,0 +1,109 @@
+"""Turning SLA measurements into incidents, one for each table and kind of promise."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection
+
+from dmesh_dagster.alerts.incidents import (
+    Condition,
+    Incident,
+    clear_condition,
+    find_incidents,
+    get_incident,
+    hold_back,
+    open_incidents,
+    raise_condition,
+)
+from dmesh_dagster.alerts.runs import holding
+from dmesh_dagster.mesh.model import Mesh
+from dmesh_dagster.pipeline.sla import history
+from dmesh_dagster.pipeline.sla.measure import Measurement, measure
+from dmesh_dagster.pipeline.sla.verdicts import SlaState
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.state.incidents import incidents
+from dmesh_dagster.storage.state.monitoring import take_turn
+
+_CATCHING_UP = timedelta(minutes=15)  # to be rebuilt, once an input has recovered
+_SUMMARIES = {
+    "freshness": "is stale",
+    "correctness": "does not agree with its source",
+    "completeness": "is incomplete",
+    "availability": "cannot be queried",
+}
+
+
+def note_breaches(
+    ws: Workspace,
+    now: datetime,
+    kinds: Collection[str],
+    *,
+    tables: Collection[str] | None = None,
+    seconds: float = float("inf"),
+) -> list[Measurement]:
+    """Measures these kinds of promise, stores the results and returns them."""
+    measured = measure(ws, now, kinds=kinds, tables=tables, seconds=seconds)
+    covered = ws.served() if tables is None else tables
+    groups: dict[tuple[str, str], list[Measurement]] = defaultdict(list)
+    for each in measured:  # an input comes before what is made from it
+        groups[each.product.key, each.promise.kind].append(each)
+    with ws.state.begin() as connection:
+        take_turn(connection, now)
+        current = {each.key for each in history.record(connection, measured, now)}
+        known = open_incidents(connection)
+        own = {(each.table, each.cause) for each in known}
+        known += find_incidents(connection, incidents.c.closed_at > now - _CATCHING_UP)
+        for (table, kind), group in groups.items():
+            if any(_is_fault(each) and each.key in current for each in group):
+                _open(connection, ws.mesh, group, known, (table, kind) in own, now)
+            elif (table, kind) in own and all(each.key in current for each in group):
+                _close(connection, group, now)
+        for table, kind in own - groups.keys():
+            if kind in kinds and table in covered:
+                resolution = f"{table} no longer has this SLA."
+                clear_condition(connection, table, kind, resolution, now, recovered=False)
+    return measured
+
+
+def _is_fault(measurement: Measurement) -> bool:
+    return measurement.verdict.state is SlaState.BREACHED or measurement.verdict.probe_failed
+
+
+def _open(
+    connection: Connection,
+    mesh: Mesh,
+    group: Sequence[Measurement],
+    known: list[Incident],
+    is_open: bool,
+    now: datetime,
+) -> None:
+    product, kind = group[0].product, group[0].promise.kind
+    faults = [each for each in group if _is_fault(each)]
+    breached = any(each.verdict.state is SlaState.BREACHED for each in faults)
+    if kind == "freshness" and breached and not is_open:
+        upstream = next(filter(None, (holding(known, key) for key in product.dependencies)), None)
+        if upstream:
+            if not upstream.closed_at and not upstream.held_back.get(product.key):
+                hold_back(connection, upstream, product.key, now, stale=True)
+                known[known.index(upstream)] = get_incident(connection, upstream.id)
+            return
+    condition = Condition(
+        table=product.key,
+        cause=kind,
+        team=product.team,
+        summary=_SUMMARIES[kind] if breached else f"could not be measured for {kind}",
+        details=[f"{each.verdict.message}  {each.promise.place}" for each in faults],
+        tell_consumers=breached,
+    )
+    number = raise_condition(connection, mesh, condition, now)
+    if not is_open:
+        known.insert(0, get_incident(connection, number))
+
+
+def _close(connection: Connection, group: Sequence[Measurement], now: datetime) -> None:
+    verdicts = [each.verdict for each in group]
+    resolution = " ".join(dict.fromkeys(verdict.message for verdict in verdicts))
+    recovered = all(verdict.state is SlaState.MET for verdict in verdicts)
+    table, kind = group[0].product.key, group[0].promise.kind
+    clear_condition(connection, table, kind, resolution, now, recovered=recovered)

@@ -1,0 +1,152 @@
+"""Emptying the outbox. Each channel has a thread of its own, so a dead one delays no other."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from dmesh_dagster.alerts.channels import ALERT_FILE, reaches_people, send, write_to_file
+from dmesh_dagster.alerts.environment import is_live
+from dmesh_dagster.alerts.outbox import Message, Tone
+from dmesh_dagster.alerts.recipients import Channel, channels_of
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.state.monitoring import last_mark, mark
+from dmesh_dagster.storage.state.outbox import outbox
+
+_FIRST_RETRY, _LONGEST_RETRY = timedelta(seconds=30), timedelta(minutes=15)
+_CLAIM = timedelta(minutes=5)  # after which a message whose sender died is sent again
+_SECONDS_TO_SEND = 10
+_MOST_THREADS = 128
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """One message on one channel, and how it went."""
+
+    recipient: str
+    channel: str
+    title: str
+    result: str  # sent, filed or waiting
+    error: str | None = None
+    tries: int = 0
+    retry_at: datetime | None = None
+    queued_at: datetime | None = None
+
+    def __str__(self) -> str:
+        outcome = {"sent": "sent", "filed": f"only written to {ALERT_FILE}"}.get(self.result)
+        text = ": ".join(filter(None, (outcome, self.error))) or "not tried yet"
+        channel = "" if self.channel == "file" else f" by {self.channel}"
+        return f"{self.recipient}{channel}: {text}"
+
+
+def deliveries(connection: Connection, *, incident_id: int | None = None) -> list[Delivery]:
+    """All of one incident's, or else those that are still waiting."""
+    wanted = outbox.c.incident_id == incident_id if incident_id else outbox.c.result == "waiting"
+    query = select(*(outbox.c[name] for name in Delivery.__dataclass_fields__))
+    return [Delivery(*row) for row in connection.execute(query.where(wanted).order_by(outbox.c.id))]
+
+
+def retry_delay(tries: int) -> timedelta:
+    return min(_FIRST_RETRY * (1 << min(tries - 1, 10)), _LONGEST_RETRY)
+
+
+def deliver(ws: Workspace, now: datetime) -> list[Delivery]:
+    """Sends what is due, and returns what went out."""
+    with ws.state.begin() as connection:
+        if is_live(ws.mesh.settings.alerts):
+            mark(connection, "live", now)
+        elif is_sent_elsewhere(connection, ws, now):
+            return []
+        waiting = outbox.select().where(outbox.c.result == "waiting").order_by(outbox.c.id)
+        rows = connection.execute(waiting).all()
+    lanes: dict[Channel, list[Row[Any]]] = defaultdict(list)
+    for row in rows:
+        channels = channels_of(ws.mesh, row.recipient)  # as they are now, so a fix takes effect
+        lanes[next((c for c in channels if c.name == row.channel), channels[0])].append(row)
+    sender = _Sender(ws, now, time.monotonic())
+    healthy_first = sorted(lanes.items(), key=lambda lane: lane[1][0].tries)
+    with ThreadPoolExecutor(_MOST_THREADS) as pool:
+        emptied = pool.map(lambda lane: sender.empty(*lane), healthy_first)
+        return [delivery for lane in emptied for delivery in lane]
+
+
+def send_now(
+    ws: Workspace, recipient: str, channel: Channel, message: Message, now: datetime
+) -> Delivery:
+    try:
+        if reaches_people(ws.mesh.settings.alerts, channel):
+            send(ws.mesh.settings, channel, message, now)
+            return Delivery(recipient, channel.name, message.title, "sent")
+        write_to_file(ws.home, recipient, message, now)
+        return Delivery(recipient, channel.name, message.title, "filed")
+    except Exception as error:  # a library's own text could hold the channel's address
+        shown = str(error) if isinstance(error, DmeshError) else f"{type(error).__name__}."
+        return Delivery(recipient, channel.name, message.title, "waiting", shown)
+
+
+def is_sent_elsewhere(connection: Connection, ws: Workspace, now: datetime) -> bool:
+    """A shell that shares production's state must not put production's alerts in the file."""
+    seen, _ = last_mark(connection, "live")
+    recently = seen is not None and abs(now - seen) < timedelta(hours=1)
+    return recently and not is_live(ws.mesh.settings.alerts)
+
+
+@dataclass(frozen=True)
+class _Sender:
+    ws: Workspace
+    start: datetime
+    started: float
+
+    @property
+    def now(self) -> datetime:
+        return self.start + timedelta(seconds=int(time.monotonic() - self.started))
+
+    def empty(self, channel: Channel, rows: Sequence[Row[Any]]) -> list[Delivery]:
+        """An incident's messages keep their order. One that keeps failing holds up no others."""
+        threads: dict[int | str, list[Row[Any]]] = defaultdict(list)
+        for row in rows:
+            threads[row.incident_id or row.key].append(row)
+        done: list[Delivery] = []
+        give_up = time.monotonic() + _SECONDS_TO_SEND
+        for thread in sorted(threads.values(), key=lambda thread: thread[0].tries):
+            for row in thread:
+                if time.monotonic() > give_up or not self._claim(row):
+                    break
+                delivery = self._send(channel, row)
+                if delivery.error:
+                    return done
+                done.append(delivery)
+        return done
+
+    def _claim(self, row: Row[Any]) -> bool:
+        # A retry far ahead was set by a clock that has since been put back.
+        if row.retry_at and self.now < row.retry_at < self.now + 4 * _LONGEST_RETRY:
+            return False
+        claim = (
+            outbox.update()
+            .where(outbox.c.id == row.id, outbox.c.tries == row.tries, outbox.c.result == "waiting")
+            .values(tries=row.tries + 1, retry_at=self.now + _CLAIM)
+        )
+        with self.ws.state.begin() as connection:
+            return connection.execute(claim).rowcount == 1
+
+    def _send(self, channel: Channel, row: Row[Any]) -> Delivery:
+        message = Message(row.title, row.body, Tone(row.tone), row.incident_id)
+        delivery = send_now(self.ws, row.recipient, channel, message, self.now)
+        outcome = outbox.update().where(outbox.c.id == row.id)
+        with self.ws.state.begin() as connection:
+            connection.execute(
+                outcome.values(
+                    result=delivery.result,
+                    error=delivery.error,
+                    retry_at=self.start + retry_delay(row.tries + 1) if delivery.error else None,
+                    done_at=None if delivery.error else self.now,
+                )
+            )
+        return delivery

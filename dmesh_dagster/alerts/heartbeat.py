@@ -1,0 +1,42 @@
+"""The dead man's switch, which raises the alarm when the monitor itself has stopped."""
+
+from datetime import datetime
+from http.client import HTTPException
+from urllib.error import HTTPError
+from urllib.request import urlopen
+
+from dmesh_dagster.alerts.channels import TIMEOUT_SECONDS, host_of
+from dmesh_dagster.alerts.environment import may_reach
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.settings.alerting import Alerting
+from dmesh_dagster.mesh.settings.base import expand
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.state.monitoring import mark
+
+
+def beat(ws: Workspace, now: datetime) -> str | None:
+    """Records that a pass has ended. Gives the reason if the switch could not be pinged."""
+    fault = None
+    try:
+        _ping(ws.mesh.settings.alerts)
+    except DmeshError as error:
+        fault = f"The dead man's switch was not pinged. {error}"
+    with ws.state.begin() as connection:
+        mark(connection, "pass", now, fault)
+    return fault
+
+
+def _ping(settings: Alerting) -> None:
+    url = expand(settings.heartbeat or "").strip()
+    if not url:
+        return
+    if not url.startswith(("http://", "https://")):
+        raise DmeshError("alerts.heartbeat is not an http or https URL.")
+    if not may_reach(settings, host_of(url)):  # a copy must not vouch for production
+        return
+    try:
+        urlopen(url, timeout=TIMEOUT_SECONDS).close()
+    except HTTPError as error:
+        raise DmeshError(f"It answered HTTP {error.code}.") from None
+    except (OSError, ValueError, HTTPException):
+        raise DmeshError("It could not be reached.") from None

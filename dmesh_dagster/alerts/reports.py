@@ -1,0 +1,64 @@
+"""Incidents that a consumer opens. No probe can see them recover, so a person closes them."""
+
+from datetime import datetime
+
+from dmesh_dagster.alerts.delivery import deliver
+from dmesh_dagster.alerts.incidents import (
+    Condition,
+    clear_condition,
+    get_incident,
+    open_incident,
+    raise_condition,
+)
+from dmesh_dagster.alerts.status_table import write_status_table
+from dmesh_dagster.alerts.telling import tell
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.state.monitoring import take_turn
+
+CAUSE = "reported"
+
+
+def report_fault(ws: Workspace, table: str, team: str, by: str, text: str, now: datetime) -> int:
+    product = ws.require(table)
+    if team not in {consumer.team for consumer in ws.mesh.consumers.get(product.key, ())}:
+        raise DmeshError(
+            f"{team} is not a registered consumer of {product.key}.",
+            fix="Name a team whose file in teams/ lists it under `consumes`.",
+        )
+    if not text.strip():
+        raise DmeshError("The report is empty.", fix="Say what looks wrong.")
+    with ws.state.begin() as connection:
+        take_turn(connection, now)
+        earlier = open_incident(connection, product.key, CAUSE)
+        condition = Condition(
+            table=product.key,
+            cause=CAUSE,
+            team=product.team,
+            summary="looks wrong to a consumer",
+            details=[*(earlier.details if earlier else ()), f"{by} ({team}): {text.strip()}"],
+            found_by="consumer",
+        )
+        number = raise_condition(connection, ws.mesh, condition, now)
+    _spread(ws, now)
+    return number
+
+
+def resolve_report(ws: Workspace, number: int, by: str, text: str, now: datetime) -> None:
+    with ws.state.begin() as connection:
+        incident = get_incident(connection, number)
+        if incident.closed_at:
+            raise DmeshError(f"Incident {number} is already resolved.")
+        if incident.cause != CAUSE:
+            raise DmeshError(
+                f"Incident {number} closes by itself when {incident.table} recovers.",
+                fix=f"To stop its alerts meanwhile: dmesh incidents silence {number}",
+            )
+        clear_condition(connection, incident.table, CAUSE, f"Resolved by {by}: {text}", now)
+    _spread(ws, now)
+
+
+def _spread(ws: Workspace, now: datetime) -> None:
+    tell(ws, now)
+    deliver(ws, now)
+    write_status_table(ws, now)

@@ -1,0 +1,122 @@
+"""Turning attempts to publish into incidents. Only a publication closes one."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, false
+
+from dmesh_dagster.alerts.incidents import (
+    Condition,
+    Incident,
+    change,
+    clear_condition,
+    hold_back,
+    open_incident,
+    open_incidents,
+    raise_condition,
+)
+from dmesh_dagster.checks.render import describe_violation
+from dmesh_dagster.checks.report import Report, Violation
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.mesh.model import Mesh, Product
+from dmesh_dagster.pipeline.outcome import Result
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.state.attempts import attempts
+from dmesh_dagster.storage.state.monitoring import take_turn
+
+RUN_CAUSES = ("refused", "failed", "source", "platform")
+HOLDING_CAUSES = (*RUN_CAUSES, "unregistered", "freshness")  # what keeps new data from dependants
+_FAILURES = {
+    "source": ("source", "was not published: its source could not be read"),
+    "platform": ("platform", "was not published: the platform failed"),
+    "crash": ("failed", "was not published: its run crashed"),
+}
+
+
+def note_attempts(ws: Workspace, now: datetime) -> set[str]:
+    """Returns the tables that were published."""
+    products = ws.served()
+    unseen = attempts.select().where(attempts.c.alerted == false()).order_by(attempts.c.id)
+    with ws.state.begin() as connection:
+        take_turn(connection, now)
+        noted = connection.execute(unseen).all()
+        for attempt in noted:
+            at = min(attempt.finished_at, now)
+            if attempt.result == Result.PUBLISHED:
+                _recover(connection, attempt, at)
+            elif attempt.result == Result.SKIPPED:
+                if upstream := holding(open_incidents(connection), attempt.held_by):
+                    hold_back(connection, upstream, attempt.table_name, at)
+            elif attempt.table_name not in ws.mesh.unregistered:  # which has its own incident
+                _open(connection, ws.mesh, products, attempt, at)
+            connection.execute(
+                attempts.update().where(attempts.c.id == attempt.id).values(alerted=True)
+            )
+    return {attempt.table_name for attempt in noted if attempt.result == Result.PUBLISHED}
+
+
+def holding(candidates: list[Incident], table: str) -> Incident | None:
+    """The incident that keeps a table from being renewed: its own, or one that it waits for."""
+    holds = (each for each in candidates if each.cause in HOLDING_CAUSES)
+    return next((each for each in holds if table == each.table or table in each.held_back), None)
+
+
+def _open(
+    connection: Connection,
+    mesh: Mesh,
+    products: Mapping[str, Product],
+    attempt: Row[Any],
+    at: datetime,
+) -> None:
+    product = products.get(attempt.table_name)
+    if product is None:
+        return
+    if attempt.result == Result.REFUSED:
+        violations = Report.from_json(attempt.report).violations
+        errors = [each for each in violations if each.severity is Severity.ERROR]
+        cause, summary = "refused", "was not published: the batch broke its contract"
+        details = [describe_violation(each) for each in errors]
+        inputs = {key for each in errors for key in _inputs_behind(product, each)}
+    else:
+        cause, summary = _FAILURES.get(attempt.fault, ("failed", "was not published: it failed"))
+        details = (attempt.error or "").splitlines()
+        inputs = set(product.inputs) if attempt.fault == "input" else set()
+    if attempt.refused_batch:
+        details.append(f"The refused rows are in {attempt.refused_batch}, in the mesh's home.")
+    condition = Condition(
+        table=product.key,
+        cause=cause,
+        team=None if cause == "platform" else product.team,
+        summary=summary,
+        details=details,
+        also_tell=sorted({products[k].team for k in inputs if k in products} - {product.team}),
+        run_id=attempt.run_id,
+        found_by="run",
+    )
+    earlier = open_incident(connection, product.key, cause)
+    number = raise_condition(connection, mesh, condition, at)
+    if attempt.partition:
+        waiting = {*(earlier.partitions if earlier else ()), attempt.partition}
+        change(connection, number, partitions=sorted(waiting))
+
+
+def _inputs_behind(product: Product, violation: Violation) -> set[str]:
+    """With no count of rows at fault, the shape is wrong, and that is the transform's doing."""
+    if violation.column is None:
+        return set(product.inputs)
+    if violation.count is None:
+        return set()
+    origins = product.lineage.get(violation.column.split(".")[0], ())
+    return {key for key, _ in product.lineage.get(violation.column, origins)}
+
+
+def _recover(connection: Connection, attempt: Row[Any], at: datetime) -> None:
+    """One partition's success says nothing of another's."""
+    for cause in RUN_CAUSES:
+        if incident := open_incident(connection, attempt.table_name, cause):
+            left = [each for each in incident.partitions if attempt.partition not in (None, each)]
+            change(connection, incident.id, partitions=left)
+            if not left:
+                resolution = f"{incident.table} has been published."
+                clear_condition(connection, incident.table, cause, resolution, at)

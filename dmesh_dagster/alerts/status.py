@@ -1,0 +1,216 @@
+"""The health of a mesh, as data for the command, Dagster and the catalog. It changes nothing."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from dmesh_dagster.alerts.channels import ALERT_FILE
+from dmesh_dagster.alerts.delivery import Delivery, deliveries, is_sent_elsewhere
+from dmesh_dagster.alerts.incidents import Incident, open_incidents
+from dmesh_dagster.alerts.reach import everyone, unreached
+from dmesh_dagster.checks.render import describe_violation
+from dmesh_dagster.checks.report import Report
+from dmesh_dagster.contracts.durations import show_duration
+from dmesh_dagster.errors import location
+from dmesh_dagster.mesh.promises import promise_findings
+from dmesh_dagster.pipeline.outcome import Result
+from dmesh_dagster.pipeline.sla.history import WINDOW, Attainment, attainments
+from dmesh_dagster.pipeline.sla.measure import CHEAP, COSTLY, Measurement, measure
+from dmesh_dagster.pipeline.sla.verdicts import SlaState
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.state import attempts
+from dmesh_dagster.storage.state.monitoring import last_mark
+
+MONITOR_OVERDUE = timedelta(minutes=15)
+_PROBING_SECONDS = 5
+
+
+class Health(StrEnum):
+    """The worst first."""
+
+    UNREGISTERED = "unregistered"
+    BROKEN = "broken"
+    HELD_BACK = "held back"
+    DEGRADED = "degraded"
+    PROVISIONAL = "provisional"
+    PAUSED = "paused"
+    UNPUBLISHED = "unpublished"
+    UNKNOWN = "unknown"
+    OK = "ok"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlaStatus:
+    """Percentages are of the last 30 days, and None where nothing was measured."""
+
+    name: str
+    kind: str
+    description: str
+    state: SlaState
+    message: str
+    value: float | None
+    target_percent: float
+    attainment_percent: float | None  # of the time that was measured
+    measured_percent: float  # the rest was paused or is unknown
+    budget_left_percent: float | None
+    p99_lag_seconds: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductStatus:
+    table: str
+    team: str | None
+    health: Health
+    published_at: datetime | None
+    rows: int | None
+    contract_version: str | None
+    marks: Mapping[str, str]  # degraded or provisional, with the reason
+    last_outcome: str | None
+    incidents: list[int]  # its own, then those that it waits for
+    warnings: list[str]
+    slas: list[SlaStatus]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeshStatus:
+    name: str
+    now: datetime
+    products: list[ProductStatus]
+    incidents: list[Incident]
+    undelivered: list[Delivery]
+    unreached: Mapping[str, str]
+    monitor_ran_at: datetime | None
+    problems: list[str]  # with alerting itself, each with its fix
+
+
+def mesh_status(ws: Workspace, now: datetime, tables: Collection[str] | None = None) -> MeshStatus:
+    """Probes for a few seconds where the monitor has not. It never reconciles."""
+    measured = measure(ws, now, kinds=CHEAP, tables=tables, seconds=_PROBING_SECONDS)
+    measured += measure(ws, now, kinds=COSTLY, tables=tables, seconds=0)
+    with ws.state.connect() as connection:
+        incidents = open_incidents(connection)
+        missed = unreached(ws.mesh, live_elsewhere=is_sent_elsewhere(connection, ws, now))
+        ran_at, fault = last_mark(connection, "pass")
+        problems = [*_monitor_problems(ran_at, now), *filter(None, [fault]), *_reach(ws, missed)]
+        return MeshStatus(
+            name=ws.mesh.settings.name,
+            now=now,
+            products=_products(connection, ws, tables, measured, incidents, now),
+            incidents=incidents,
+            undelivered=deliveries(connection),
+            unreached=missed,
+            monitor_ran_at=ran_at,
+            problems=problems,
+        )
+
+
+def incidents_by_table(incidents: list[Incident]) -> dict[str, list[Incident]]:
+    touching = defaultdict(list)
+    for incident in incidents:
+        touching[incident.table].append(incident)
+    for incident in incidents:
+        for table in incident.held_back:
+            touching[table].append(incident)
+    return touching
+
+
+def _products(
+    connection: Connection,
+    ws: Workspace,
+    tables: Collection[str] | None,
+    measured: Iterable[Measurement],
+    incidents: list[Incident],
+    now: datetime,
+) -> list[ProductStatus]:
+    served, versions, touching = ws.served(), ws.versions(tables), incidents_by_table(incidents)
+    totals, slas = attainments(connection, now), defaultdict(list)
+    for each in measured:
+        slas[each.product.key].append(_sla(each, totals.get(each.key) or Attainment()))
+    statuses = []
+    for key, declared in sorted({**ws.mesh.unregistered, **served}.items()):
+        if tables is not None and key not in tables:
+            continue
+        version, last = versions.get(key), attempts.latest(connection, key)
+        unmeasured = promise_findings(served[key]) if key in served else []
+        marks, outcome = version.marks if version else {}, last.result if last else None
+        states = {sla.state for sla in slas[key]}
+        own = any(incident.table == key for incident in touching[key])
+        waits = bool(touching[key]) or outcome == Result.SKIPPED
+        signs = {
+            Health.UNREGISTERED: key in ws.mesh.unregistered,
+            Health.BROKEN: own
+            or outcome in (Result.REFUSED, Result.FAILED)
+            or (SlaState.BREACHED in states and not waits),
+            Health.HELD_BACK: waits,
+            Health.DEGRADED: "degraded" in marks,
+            Health.PROVISIONAL: "provisional" in marks,
+            Health.PAUSED: SlaState.PAUSED in states,
+            Health.UNPUBLISHED: version is None and key in served and served[key].build,
+            Health.UNKNOWN: SlaState.UNKNOWN in states or unmeasured,
+        }
+        statuses.append(
+            ProductStatus(
+                table=key,
+                team=declared.team,
+                health=next((health for health, sign in signs.items() if sign), Health.OK),
+                published_at=version.published_at if version else None,
+                rows=version.rows if version else None,
+                contract_version=version.contract_version if version else None,
+                marks=marks,
+                last_outcome=outcome,
+                incidents=[incident.id for incident in touching[key]],
+                warnings=[*_warnings(last), *(f"{f.message}  {f.place}" for f in unmeasured)],
+                slas=slas[key],
+            )
+        )
+    return statuses
+
+
+def _sla(measurement: Measurement, total: Attainment) -> SlaStatus:
+    promise, verdict = measurement.promise, measurement.verdict
+    return SlaStatus(
+        name=promise.name,
+        kind=promise.kind,
+        description=promise.description,
+        state=verdict.state,
+        message=verdict.message,
+        value=verdict.value,
+        target_percent=float(promise.target),
+        attainment_percent=total.percent,
+        measured_percent=min(100, 100 * total.measured_seconds / WINDOW.total_seconds()),
+        budget_left_percent=total.budget_left(promise.target),
+        p99_lag_seconds=total.p99_lag_seconds,
+    )
+
+
+def _warnings(attempt: Row[Any] | None) -> list[str]:
+    if not attempt or attempt.result != Result.PUBLISHED or not attempt.report:
+        return []
+    violations = Report.from_json(attempt.report).violations
+    return [describe_violation(each).removeprefix("warning: ") for each in violations]
+
+
+def _monitor_problems(ran_at: datetime | None, now: datetime) -> list[str]:
+    fix = "Start Dagster's daemon (`dmesh dev`), or run `dmesh monitor` every minute."
+    if ran_at is None:
+        return [f"The monitor has never run, so nothing escalates or goes stale. {fix}"]
+    if now - ran_at > MONITOR_OVERDUE:
+        return [f"The monitor has stopped: it last ran {show_duration(now - ran_at)} ago. {fix}"]
+    return []
+
+
+def _reach(ws: Workspace, missed: Mapping[str, str]) -> list[str]:
+    by_reason = defaultdict(list)
+    for recipient, reason in missed.items():
+        by_reason[reason].append(recipient)
+    reasons = "; ".join(list(by_reason)[:3])
+    file = f"Alerts with no channel go to {location(ws.home / ALERT_FILE)}."
+    if len(missed) == len(everyone(ws.mesh)):
+        return [f"Nobody is being reached: {reasons}. {file}"]
+    more = f" and {len(missed) - 8} more" if len(missed) > 8 else ""
+    return [f"Not reached: {', '.join(list(missed)[:8])}{more} ({reasons}). {file}"] * bool(missed)

@@ -1,0 +1,93 @@
+"""Taking each incident's due steps: who is told what is decided and queued in one transaction."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+
+from sqlalchemy import Connection, false
+
+from dmesh_dagster.alerts.escalation import State, Step, due_steps
+from dmesh_dagster.alerts.incidents import Incident, change, find_incidents, record
+from dmesh_dagster.alerts.outbox import Message, queue
+from dmesh_dagster.alerts.recipients import AUTHORITY, contact_of, first_contact
+from dmesh_dagster.alerts.wording import Wording
+from dmesh_dagster.mesh.model import Consumer, Mesh
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.state.incidents import incidents
+from dmesh_dagster.storage.state.monitoring import take_turn
+
+
+def tell(ws: Workspace, now: datetime) -> bool:
+    """Says whether any incident moved on."""
+    products, versions = ws.served(), ws.versions()
+    with ws.state.begin() as connection:
+        take_turn(connection, now)
+        moved = [
+            _advance(connection, Wording(ws.mesh, products, versions, incident, now))
+            for incident in find_incidents(connection, incidents.c.settled == false())
+        ]
+    return any(moved)
+
+
+def _advance(connection: Connection, wording: Wording) -> bool:
+    mesh, incident, now = wording.mesh, wording.incident, wording.now
+    steps = due_steps(incident, mesh.settings.alerts.escalation, now)
+    told = list(incident.told)
+
+    def send(occasion: str, recipient: str, message: Message) -> None:
+        queue(connection, mesh, f"incident:{incident.id}:{occasion}", recipient, message, now)
+
+    def send_once(occasion: str, recipient: str, message: Message, why: str) -> None:
+        if recipient not in told:
+            send(occasion, recipient, message)
+            told.append(recipient)
+            record(connection, incident.id, f"Alerted {recipient}{why}.", now)
+
+    if incident.state(now) in (State.OPEN, State.ACKNOWLEDGED):
+        for recipient, message, why in _first_alerts(wording):
+            send_once("opened", recipient, message, why)
+    for step in steps:
+        if step is Step.RESOLUTION:
+            # One that came and went between two passes is still reported, unless it was silenced.
+            unseen = [] if incident.silenced_by else [first_contact(mesh, incident.team)]
+            for recipient in told or unseen:
+                send(step, recipient, wording.resolution())
+        elif step is not Step.ONCALL and (superior := _superior(mesh, incident, step)):
+            so_far = replace(wording, incident=replace(incident, told=told))
+            send_once(step, superior, so_far.to_owner(step), ", by escalation")
+    if not steps and told == incident.told:
+        return False
+    taken, settled = [*incident.taken, *steps], Step.RESOLUTION in steps
+    change(connection, incident.id, taken=taken, told=told, settled=settled)
+    return True
+
+
+def _first_alerts(wording: Wording) -> Iterator[tuple[str, Message, str]]:
+    """For those not yet told, such as a new owner or a consumer who registered since."""
+    mesh, incident = wording.mesh, wording.incident
+    if (owner := first_contact(mesh, incident.team)) not in incident.told:
+        yield owner, wording.to_owner(Step.ONCALL), ""
+    for team in incident.also_tell:
+        if (recipient := first_contact(mesh, team)) not in incident.told:
+            yield recipient, wording.to_input_owner(team), ", who owns an input"
+    for team, entries in _consumers(mesh, incident).items():
+        if (recipient := first_contact(mesh, team)) not in incident.told:
+            yield recipient, wording.to_consumer(entries), ", a consumer"
+
+
+def _consumers(mesh: Mesh, incident: Incident) -> dict[str, dict[str, Consumer]]:
+    """A table that is only held back concerns its consumers once it is stale."""
+    tables = [incident.table] if incident.tell_consumers else []
+    tables += [table for table, stale in incident.held_back.items() if stale]
+    by_team: dict[str, dict[str, Consumer]] = {}
+    for table in tables:
+        for consumer in mesh.consumers.get(table, ()):
+            by_team.setdefault(consumer.team, {})[table] = consumer
+    return by_team
+
+
+def _superior(mesh: Mesh, incident: Incident, step: Step) -> str | None:
+    if step is Step.AUTHORITY:
+        return AUTHORITY
+    recipient = f"{incident.team or mesh.settings.platform}/{step}"
+    return recipient if contact_of(mesh, recipient) else None

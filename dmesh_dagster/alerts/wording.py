@@ -1,0 +1,134 @@
+"""What an incident's messages say. Each is enough to act on."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from urllib.parse import quote
+
+from dmesh_dagster.alerts.escalation import Step
+from dmesh_dagster.alerts.incidents import Incident
+from dmesh_dagster.alerts.outbox import Message, Tone
+from dmesh_dagster.alerts.recipients import contact_of, first_contact
+from dmesh_dagster.checks.render import printable
+from dmesh_dagster.contracts.durations import show_duration
+from dmesh_dagster.mesh.model import Consumer, Mesh, Product
+from dmesh_dagster.pipeline.sla.verdicts import show_time
+from dmesh_dagster.storage.versions import Version
+
+_MOST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Wording:
+    mesh: Mesh
+    products: Mapping[str, Product]
+    versions: Mapping[str, Version]
+    incident: Incident
+    now: datetime
+
+    def to_owner(self, step: Step) -> Message:
+        incident = self.incident
+        if step is Step.ONCALL:
+            return self._message("", Tone.PAGE, self._with_next(self.situation()))
+        if step is Step.AUTHORITY and incident.recurring:
+            rule = self.mesh.settings.alerts.recurring
+            why = f"This has happened {rule.count} times or more in {show_duration(rule.within)}."
+        else:
+            why = f"Still open after {show_duration(self.now - incident.opened_at)}."
+        if incident.acknowledged_by:
+            why += f" The acknowledgement by {incident.acknowledged_by} has expired."
+        lines = [why, f"Told so far: {_listed(incident.told) or 'nobody'}.", *self.situation()]
+        return self._message("Escalated: ", Tone.PAGE, self._with_next(lines))
+
+    def to_input_owner(self, team: str) -> Message:
+        why = f"It failed on data from a product of {team}, so the fix may be yours."
+        return self._message("", Tone.WARNING, self._with_next([why, *self.situation()]))
+
+    def to_consumer(self, entries: Mapping[str, Consumer]) -> Message:
+        """`entries` are the team's own, by table."""
+        lines = [f"{self.incident.headline}. You need not do anything to fix it."]
+        for table, consumer in entries.items():
+            waits = "" if table == self.incident.table else ", which waits for it"
+            lines.append(f"You use {table}{waits}. {self._serving(table)}")
+            if consumer.entry.used_in:
+                lines.append(f"It touches: {', '.join(consumer.entry.used_in)}.")
+        lines += [self._owner(), *self._links(), "You will hear when it is resolved."]
+        lines.append(f"Details: dmesh incidents show {self.incident.id}")
+        return self._message("Notice: ", Tone.WARNING, lines)
+
+    def resolution(self) -> Message:
+        incident = self.incident
+        lasted = max(incident.closed_at or self.now, incident.opened_at) - incident.opened_at
+        lines = [
+            f"✓ {incident.resolution}",
+            f"It was open for {show_duration(lasted)}, from {show_time(incident.opened_at)}.",
+        ]
+        if incident.table in self.versions:
+            lines.append(self._serving(incident.table))
+        return self._message("Resolved: ", Tone.RESOLVED, lines)
+
+    def situation(self, *, whole: bool = False) -> list[str]:
+        incident = self.incident
+        shown = incident.details if whole else incident.details[:_MOST_LISTED]
+        lines = [f"✗ {incident.headline}", *(f"  {detail}" for detail in shown)]
+        if more := len(incident.details) - len(shown):
+            lines.append(f"  and {more:,} more")
+        if incident.table in self.products and not incident.closed_at:
+            lines.append(self._serving(incident.table))
+        if incident.partitions:
+            lines.append(f"Partitions to load again: {_listed(incident.partitions)}.")
+        if incident.held_back:
+            lines.append(f"Held back: {_listed(incident.held_back)}.")
+        if affected := _listed(self._affected()):
+            lines.append(f"Affected: {affected}.")
+        return [*lines, self._owner(), *self._links()]
+
+    def _message(self, label: str, tone: Tone, lines: list[str]) -> Message:
+        title = f"{label}{self.incident.headline} (incident {self.incident.id})"
+        return Message(title, "\n".join(map(printable, lines)), tone, self.incident.id)
+
+    def _with_next(self, lines: list[str]) -> list[str]:
+        number = self.incident.id
+        return [
+            *lines,
+            f"Next: dmesh incidents show {number}",
+            f"To take it, and stop the escalation: dmesh incidents ack {number}",
+        ]
+
+    def _serving(self, table: str) -> str:
+        version = self.versions.get(table)
+        if version is None:
+            return "No version has been published."
+        facts = (
+            f"{version.rows:,} row{'s' * (version.rows != 1)}, contract {version.contract_version}"
+        )
+        label = "Serving" if self.incident.closed_at else "Still serving"
+        return f"{label}: the version of {show_time(version.published_at)} ({facts})."
+
+    def _affected(self) -> list[str]:
+        uses: dict[str, list[str]] = {}
+        for table in (self.incident.table, *self.incident.held_back):
+            for consumer in self.mesh.consumers.get(table, ()):
+                uses.setdefault(consumer.team, []).extend(consumer.entry.used_in)
+        return [f"{team} ({_listed(used)})" if used else team for team, used in uses.items()]
+
+    def _owner(self) -> str:
+        team = self.incident.team or self.mesh.settings.platform or "the platform"
+        contact = contact_of(self.mesh, first_contact(self.mesh, self.incident.team))
+        email = contact.email if contact and "${" not in (contact.email or "") else None
+        return f"Owner: {team} ({email})." if email else f"Owner: {team}."
+
+    def _links(self) -> list[str]:
+        product, links = self.products.get(self.incident.table), []
+        if self.incident.run_id:
+            base = self.mesh.settings.dagster_url.rstrip("/")
+            links.append(f"Run: {base}/runs/{quote(self.incident.run_id)}")
+        for support in product.contract.support if product else ():
+            links.append(f"Support: {support.channel} {support.url or ''}".rstrip())
+        return links
+
+
+def _listed(names: Iterable[str]) -> str:
+    unique = list(dict.fromkeys(names))
+    more = len(unique) - _MOST_LISTED
+    return ", ".join(unique[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")

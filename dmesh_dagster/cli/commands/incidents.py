@@ -1,0 +1,180 @@
+"""dmesh incidents: list, show, acknowledge, silence, open and resolve."""
+
+import getpass
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from dmesh_dagster.cli.options import (
+    Format,
+    FormatOption,
+    MeshOption,
+    NowOption,
+    print_json,
+    read_now,
+)
+from dmesh_dagster.errors import DmeshError
+
+if TYPE_CHECKING:
+    from dmesh_dagster.pipeline.workspace import Workspace
+
+command = typer.Typer(invoke_without_command=True)
+
+Number = Annotated[int, typer.Argument(metavar="ID", help="The incident's number.")]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Your name. Default: your login.")]
+For = Annotated[str, typer.Option("--for", metavar="DURATION", help="How long it lasts.")]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept in the timeline.")]
+
+
+@command.callback()
+def list_incidents(
+    context: typer.Context,
+    all: Annotated[bool, typer.Option("--all", help="Resolved ones too.")] = False,
+    mesh: MeshOption = None,
+    format: FormatOption = Format.TEXT,
+    now: NowOption = None,
+) -> None:
+    """List open incidents, or act on one."""
+    if action := context.invoked_subcommand:
+        if all or mesh or now or format is not Format.TEXT:
+            raise DmeshError(f"Put the options after `{action}`.")
+        return
+    from dmesh_dagster.alerts.incidents import find_incidents, open_incidents
+    from dmesh_dagster.alerts.showing import incident_line
+
+    ws, moment = _open(mesh, now)
+    with ws.state.connect() as connection:
+        found = find_incidents(connection) if all else open_incidents(connection)
+    if format is Format.JSON:
+        print_json({"incidents": [incident.to_json(moment) for incident in found]})
+    elif found:
+        typer.echo("\n".join(incident_line(incident, moment) for incident in found))
+        typer.echo(f"Next: dmesh incidents show {found[-1].id}")
+    else:
+        typer.echo("No incident is open.")
+
+
+@command.command()
+def show(
+    number: Number,
+    mesh: MeshOption = None,
+    format: FormatOption = Format.TEXT,
+    now: NowOption = None,
+) -> None:
+    """Show what is wrong, who was told, and what happens next."""
+    _show(*_open(mesh, now), number, format)
+
+
+@command.command()
+def ack(
+    number: Number,
+    by: By = None,
+    duration: For = "4h",
+    reason: Reason = None,
+    mesh: MeshOption = None,
+    format: FormatOption = Format.TEXT,
+    now: NowOption = None,
+) -> None:
+    """Say that you have it. It does not escalate until this expires."""
+    _hold(*_open(mesh, now), number, "acknowledged", by, duration, reason, format)
+
+
+@command.command()
+def silence(
+    number: Number,
+    by: By = None,
+    duration: For = "24h",
+    reason: Reason = None,
+    mesh: MeshOption = None,
+    format: FormatOption = Format.TEXT,
+    now: NowOption = None,
+) -> None:
+    """Tell nobody new until this expires. Those already told still hear of the resolution."""
+    _hold(*_open(mesh, now), number, "silenced", by, duration, reason, format)
+
+
+@command.command("open")
+def open_as_consumer(
+    table: Annotated[str, typer.Argument(metavar="TABLE")],
+    message: Annotated[str, typer.Argument(metavar="TEXT", help="What looks wrong.")],
+    team: Annotated[str, typer.Option("--as", metavar="TEAM", help="Your team, a consumer.")],
+    by: By = None,
+    mesh: MeshOption = None,
+    format: FormatOption = Format.TEXT,
+    now: NowOption = None,
+) -> None:
+    """Report a fault in a table that your team consumes. Its owner is paged."""
+    from dmesh_dagster.alerts.reports import report_fault
+
+    ws, moment = _open(mesh, now)
+    _show(ws, moment, report_fault(ws, table, team, _name(by), message, moment), format)
+
+
+@command.command()
+def resolve(
+    number: Number,
+    message: Annotated[str, typer.Argument(metavar="TEXT", help="What was done.")],
+    by: By = None,
+    mesh: MeshOption = None,
+    format: FormatOption = Format.TEXT,
+    now: NowOption = None,
+) -> None:
+    """Close an incident that a consumer opened. The others close on recovery."""
+    from dmesh_dagster.alerts.reports import resolve_report
+
+    ws, moment = _open(mesh, now)
+    resolve_report(ws, number, _name(by), message, moment)
+    _show(ws, moment, number, format)
+
+
+def _open(mesh: Path | None, now: str | None) -> tuple["Workspace", datetime]:
+    from dmesh_dagster.mesh.locate import find_root
+    from dmesh_dagster.pipeline.workspace import Workspace
+
+    moment = read_now(now)
+    return Workspace.open(find_root(mesh), moment), moment
+
+
+def _name(by: str | None) -> str:
+    try:
+        return (by or "").strip() or getpass.getuser()
+    except (KeyError, OSError):
+        raise DmeshError("Your login has no name.", fix="Give yours with --by.") from None
+
+
+def _hold(
+    ws: "Workspace",
+    now: datetime,
+    number: int,
+    kind: Literal["acknowledged", "silenced"],
+    by: str | None,
+    duration: str,
+    reason: str | None,
+    format: Format,
+) -> None:
+    from dmesh_dagster.alerts.incidents import get_incident, hold
+    from dmesh_dagster.alerts.showing import incident_line
+    from dmesh_dagster.contracts.durations import parse_duration
+
+    length = parse_duration(duration)
+    if not length:
+        fix = "Write it like 30min, 4h or 2d."
+        raise DmeshError(f"--for {duration!r} is not a length of time.", fix=fix)
+    with ws.state.begin() as connection:
+        hold(connection, number, kind, by=_name(by), until=now + length, note=reason, now=now)
+        incident = get_incident(connection, number)
+    if format is Format.JSON:
+        print_json(incident.to_json(now))
+    else:
+        typer.echo(incident_line(incident, now))
+
+
+def _show(ws: "Workspace", now: datetime, number: int, format: Format) -> None:
+    from dmesh_dagster.alerts.showing import incident_json, incident_page
+
+    if format is Format.JSON:
+        print_json(incident_json(ws, number, now))
+    else:
+        typer.echo("\n".join(incident_page(ws, number, now)))

@@ -1,0 +1,1 @@
+"""Measuring SLAs: probe the table, judge what was found, and keep the history."""

@@ -1,0 +1,141 @@
+"""Measurements as history, and what they add up to over the last 30 days."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import Connection, Table, and_, bindparam
+
+from dmesh_dagster.pipeline.sla.measure import Measurement
+from dmesh_dagster.pipeline.sla.verdicts import SlaState
+from dmesh_dagster.storage.state.measurements import sla_days, sla_latest
+
+WINDOW = timedelta(days=30)
+_BAND = 1.1  # each band of lag ends this many times higher than the last, from one minute
+
+
+@dataclass
+class Attainment:
+    """Time that was not measured is in none of these."""
+
+    met_seconds: float = 0
+    breached_seconds: float = 0
+    paused_seconds: float = 0
+    highest: float = 0
+    lags: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def measured_seconds(self) -> float:
+        return self.met_seconds + self.breached_seconds
+
+    @property
+    def percent(self) -> float | None:
+        return 100 * self.met_seconds / self.measured_seconds if self.measured_seconds else None
+
+    @property
+    def p99_lag_seconds(self) -> float | None:
+        """Rounded up, by at most a tenth."""
+        left = 0.01 * self.lags.total()
+        for band in sorted(self.lags, key=int, reverse=True):
+            left -= self.lags[band]
+            if left < 0:
+                return min(60 * _BAND ** int(band), self.highest)
+        return None
+
+    def budget_left(self, target: Decimal) -> float | None:
+        """The percentage of the time allowed in breach that is unspent."""
+        if not self.measured_seconds:
+            return None
+        budget = (WINDOW.total_seconds() - self.paused_seconds) * float(100 - target) / 100
+        if budget <= 0:
+            return 0 if self.breached_seconds else 100
+        return max(0, 100 * (1 - self.breached_seconds / budget))
+
+
+def attainments(connection: Connection, now: datetime) -> Mapping[tuple[str, str], Attainment]:
+    """By table and promise."""
+    totals: dict[tuple[str, str], Attainment] = defaultdict(Attainment)
+    recent = sla_days.c.day > (now - WINDOW).date(), sla_days.c.day <= now.date()
+    for row in connection.execute(sla_days.select().where(*recent)):
+        total = totals[row.table_name, row.promise]
+        total.met_seconds += row.met_seconds
+        total.breached_seconds += row.breached_seconds
+        total.paused_seconds += row.paused_seconds
+        total.highest = max(total.highest, row.highest or 0)
+        total.lags.update(row.lags)
+    return totals
+
+
+def record(
+    connection: Connection, measurements: Sequence[Measurement], now: datetime
+) -> list[Measurement]:
+    """Stores those that no other monitor has overtaken, and returns them. Take the turn first."""
+    latest = {(r.table_name, r.promise): r for r in connection.execute(sla_latest.select())}
+    today = sla_days.select().where(sla_days.c.day == now.date())
+    days = {(r["table_name"], r["promise"]): r for r in connection.execute(today).mappings()}
+    current = [
+        each
+        for each in measurements
+        if each.basis
+        and each.follows == (latest[each.key].measured_at if each.key in latest else None)
+    ]
+    latest_rows, day_rows = {}, {}
+    for each in current:
+        names = {"table_name": each.product.key, "promise": each.promise.name}
+        latest_rows[each.key] = names | {
+            "measured_at": now,
+            "state": each.verdict.state.value,
+            "probed_at": each.probed_at,
+            "basis": each.basis,
+            "observation": each.observation,
+        }
+        day = dict(days.get(each.key) or {**names, "day": now.date(), **_EMPTY_DAY})
+        before = latest.get(each.key)
+        day_rows[each.key] = _add(day, each, before and before.state, now)
+    _save(connection, sla_latest, latest_rows, latest)
+    _save(connection, sla_days, day_rows, days)
+    return current
+
+
+_EMPTY_DAY: dict[str, Any] = {
+    **{f"{state}_seconds": 0 for state in SlaState if state is not SlaState.UNKNOWN},
+    "lowest": None,
+    "highest": None,
+    "lags": {},
+}
+
+
+def _add(
+    day: dict[str, Any], new: Measurement, before: str | None, now: datetime
+) -> dict[str, Any]:
+    """A measurement vouches for two probe intervals. The rest of a longer gap stays unknown."""
+    gap = min(now - (new.follows or now), 2 * new.product.settings.monitoring.every)
+    seconds = max(gap.total_seconds(), 0)
+    if f"{before}_seconds" in day:
+        day[f"{before}_seconds"] += seconds
+    if (value := new.verdict.value) is not None:
+        seen = [each for each in (value, day["lowest"], day["highest"]) if each is not None]
+        day["lowest"], day["highest"] = min(seen), max(seen)
+        if new.promise.kind == "freshness":
+            band = str(math.ceil(math.log(max(value / 60, 1), _BAND)))
+            day["lags"] = day["lags"] | {band: day["lags"].get(band, 0) + max(round(seconds), 1)}
+    return day
+
+
+def _save(
+    connection: Connection,
+    table: Table,
+    rows: Mapping[tuple[str, str], dict[str, Any]],
+    stored: Mapping[tuple[str, str], object],
+) -> None:
+    """Two statements, however many rows."""
+    keys = list(table.primary_key)
+    if new := [row for key, row in rows.items() if key not in stored]:
+        connection.execute(table.insert(), new)
+    if changed := [row for key, row in rows.items() if key in stored]:
+        update = table.update().where(and_(*(c == bindparam(f"of_{c.name}") for c in keys)))
+        connection.execute(update, [r | {f"of_{c.name}": r[c.name] for c in keys} for r in changed])

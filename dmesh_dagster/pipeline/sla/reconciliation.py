@@ -1,0 +1,107 @@
+"""Comparing a published table's figures with those of its authoritative source."""
+
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+
+from duckdb import DuckDBPyConnection
+
+from dmesh_dagster.engines.duckdb import lock_down, one_row
+from dmesh_dagster.engines.sources import read_source, source_relation
+from dmesh_dagster.engines.sql import quote_name
+from dmesh_dagster.engines.staging import typed_select
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.model import Product, SourceBuild
+from dmesh_dagster.mesh.promises import Agreement, promises
+from dmesh_dagster.pipeline import serving
+from dmesh_dagster.pipeline.sandbox import tables_read
+from dmesh_dagster.pipeline.sla.verdicts import Observation, percent_apart
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage import views
+from dmesh_dagster.storage.versions import Version
+
+
+def source_figures(
+    ws: Workspace, con: DuckDBPyConnection, product: Product, version: Version
+) -> dict[str, object]:
+    """By lower-cased name. It leaves the connection locked down."""
+    query = product.settings.monitoring.reconcile.query
+    if query is None:
+        assert isinstance(product.build, SourceBuild)  # or it would have no such promise
+        folder = ws.mesh.domains[product.domain].folder
+        batch = read_source(con, product.build.source, folder, product.table)
+        agreements = [each for each in promises(product) if isinstance(each, Agreement)]
+        figures = ", ".join(f"{_figure(each)} AS {quote_name(each.name)}" for each in agreements)
+        query = f"SELECT {figures} FROM ({typed_select(batch, product.table)})"
+    else:
+        con.execute("SET VARIABLE published_at = ?", [version.published_at])
+        _expose(ws, con, product, query)
+    rows = con.execute(query).fetchmany(2)
+    if len(rows) != 1:
+        raise DmeshError("The reconcile query must return one row.", fix=_fix(product))
+    return {name.lower(): cell for (name, *_), cell in zip(con.description, rows[0], strict=True)}
+
+
+def compare(
+    con: DuckDBPyConnection, rows: str, promise: Agreement, figures: Mapping[str, object]
+) -> Observation:
+    if promise.name.lower() not in figures:
+        raise DmeshError(
+            f"The reconcile query returns no column {promise.name}.",
+            fix=f"Add one, such as `{_figure(promise)} AS {promise.name}`.",
+        )
+    here = _number(one_row(con, f"SELECT {_figure(promise)} FROM {rows}")[0], promise)
+    there = _number(figures[promise.name.lower()], promise)
+    gap = {"gap": str(round(percent_apart(here, there), 9))}  # a float's sum varies by less
+    if promise.column and promise.column.sensitive:
+        return gap
+    return gap | {"table": _show(here), "source": _show(there)}
+
+
+def _expose(ws: Workspace, con: DuckDBPyConnection, product: Product, query: str) -> None:
+    """The query may read what the product's transform may: its domain's sources, and its inputs."""
+    domain = ws.mesh.domains[product.domain]
+    sources = {f"source.{name}".lower(): each for name, each in domain.settings.sources.items()}
+    inputs = {key.lower(): key for key in product.inputs}
+    files: list[str] = []
+    for name in tables_read(con, query, domain.place.file):
+        if name in sources:
+            relation = source_relation(con, sources[name], domain.folder)
+            views.create(con, {name: f"FROM {relation}"})
+        elif name in inputs and (publication := ws.publication(inputs[name])):
+            views.create(con, serving.views_for(ws.mesh, publication, product.team))
+            files += publication.contents.files
+        else:
+            raise DmeshError(
+                f"The reconcile query reads {name}.",
+                fix=f"It can read {', '.join([*sources, *inputs]) or 'only sources and inputs'}.",
+                file=domain.place.file,
+            )
+    lock_down(con, files)
+
+
+def _figure(promise: Agreement) -> str:
+    if promise.column is None:
+        return "count(*)"
+    name = quote_name(promise.column.name)
+    distinct = promise.aggregate == "distinct"
+    return f"count(DISTINCT {name})" if distinct else f"{promise.aggregate}({name})"
+
+
+def _fix(product: Product) -> str:
+    names = ", ".join(each.name for each in promises(product) if isinstance(each, Agreement))
+    return f"Aggregate the source into the columns {names}."
+
+
+def _number(value: object, promise: Agreement) -> Decimal:
+    """The sum of no rows is null, and counts as 0."""
+    try:
+        number = Decimal(str(value or 0))
+        if number.is_finite():
+            return number
+    except InvalidOperation:
+        pass
+    raise DmeshError(f"{promise.name} is not a finite number.")
+
+
+def _show(number: Decimal) -> str:
+    return f"{number:,.6f}".rstrip("0").rstrip(".")

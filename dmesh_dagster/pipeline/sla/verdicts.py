@@ -1,0 +1,174 @@
+"""Whether a promise is kept, given what a probe found. Pure, with the clock passed in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from enum import StrEnum
+from functools import singledispatch
+from statistics import median
+from typing import Any
+
+from dmesh_dagster.contracts.durations import show_duration
+from dmesh_dagster.mesh.promises import (
+    Agreement,
+    Arrival,
+    Availability,
+    Deadline,
+    Latency,
+    Promise,
+    Volume,
+)
+
+Observation = Mapping[str, Any]  # as JSON holds it, and never with a sensitive value
+_EVENING = timedelta(hours=6)  # a load this long before a deadline counts, even before midnight
+
+
+class SlaState(StrEnum):
+    MET = "met"
+    BREACHED = "breached"
+    PAUSED = "paused"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    state: SlaState
+    message: str
+    value: float | None = None  # seconds of lag for freshness, and otherwise a percentage
+    stale_at: datetime | None = None
+    probe_failed: bool = False
+
+
+def judge(promise: Promise, found: Observation, registered_at: datetime, now: datetime) -> Verdict:
+    if pause := promise.calendar.pause_at(now):
+        return Verdict(SlaState.PAUSED, f"Paused until {show_time(pause.until)}: {pause.reason}")
+    if "error" in found:
+        if isinstance(promise, Availability):
+            return Verdict(SlaState.BREACHED, f"The table cannot be queried: {found['error']}")
+        return Verdict(SlaState.UNKNOWN, f"Not measured: {found['error']}", probe_failed=True)
+    if "unknown" in found:
+        return Verdict(SlaState.UNKNOWN, found["unknown"])
+    verdict = _judge(promise, found, registered_at, now)
+    if future := found.get("future"):
+        note = f" {future:,} rows are dated in the future, and do not count."
+        return replace(verdict, message=verdict.message + note)
+    return verdict
+
+
+def show_time(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+@singledispatch
+def _judge(promise: Promise, found: Observation, registered_at: datetime, now: datetime) -> Verdict:
+    return Verdict(SlaState.MET, "The table can be queried.")
+
+
+@_judge.register
+def _(promise: Latency, found: Observation, registered_at: datetime, now: datetime) -> Verdict:
+    published, newest = _time(found, "published_at"), _time(found, "newest")
+    latest = newest if promise.column else published
+    since = latest or registered_at
+    lag, stale_at = (
+        promise.calendar.elapsed(since, now),
+        promise.calendar.after(since, promise.window),
+    )
+    late, allowed = lag > promise.window, f"The contract allows {show_duration(promise.window)}."
+    if latest:
+        what = f"newest {promise.column.name}" if promise.column else "last publication"
+        message = f"The {what} is {_show_age(lag)} old. {allowed}"
+        return Verdict(_state(not late), message, lag.total_seconds(), stale_at)
+    lack = "Never published"
+    if promise.column and "newest" in found:
+        lack = f"No row has a past {promise.column.name}"
+    message = f"{lack}, {_show_age(lag)} after it was registered. {allowed}"
+    return Verdict(SlaState.BREACHED if late else SlaState.UNKNOWN, message, None, stale_at)
+
+
+@_judge.register
+def _(promise: Deadline, found: Observation, registered_at: datetime, now: datetime) -> Verdict:
+    calendar = promise.calendar
+    deadline = calendar.last_deadline(promise.clock, now)
+    day = calendar.day_of(deadline)
+    due = f"{promise.clock:%H:%M} {calendar.zone} on {day}"
+    published, newest = _time(found, "published_at"), _time(found, "newest")
+    if not published and "newest" not in found:
+        fault = "nothing has been published"
+    elif published and published < min(calendar.at(day), deadline - _EVENING):
+        fault = f"the last publication was at {show_time(published)}"
+    elif promise.column and not (newest and newest >= calendar.at(calendar.open_day_before(day))):
+        fault = f"no row has a {promise.column.name} of {calendar.open_day_before(day)} or later"
+    else:
+        return Verdict(SlaState.MET, f"The data due by {due} is there.", 0)
+    if deadline <= registered_at:
+        return Verdict(SlaState.UNKNOWN, "No deadline has passed since it was registered.")
+    late = calendar.elapsed(deadline, now).total_seconds()
+    return Verdict(SlaState.BREACHED, f"Data was due by {due}, and {fault}.", late, deadline)
+
+
+@_judge.register
+def _(promise: Agreement, found: Observation, registered_at: datetime, now: datetime) -> Verdict:
+    what = f"{promise.aggregate}({promise.column.name})" if promise.column else "The row count"
+    gap = Decimal(found["gap"])
+    figures = f": {found['table']} here, {found['source']} there" if "table" in found else ""
+    message = (
+        f"{what} differs from the source's by {_show_percent(gap)}{figures}. "
+        f"The contract allows {promise.tolerance}%."
+    )
+    return Verdict(_state(gap <= promise.tolerance), message, float(gap))
+
+
+@_judge.register
+def _(promise: Arrival, found: Observation, registered_at: datetime, now: datetime) -> Verdict:
+    expected, missing = found["expected"], found["missing"]
+    share = 100 - Decimal(100 * missing) / max(expected, 1)
+    what = "expected values" if promise.expected else "days"
+    message = f"{expected - missing:,} of {expected:,} {what} of {promise.column.name} have rows."
+    if names := found["names"]:
+        message += f" Missing: {', '.join(names)}{', and more' if missing > len(names) else ''}."
+    return Verdict(_state(share >= promise.share), message, float(share))
+
+
+@_judge.register
+def _(promise: Volume, found: Observation, registered_at: datetime, now: datetime) -> Verdict:
+    last, *before = found["loads"] or [0]
+    if not before:
+        return Verdict(SlaState.UNKNOWN, "There is no earlier load to compare with.")
+    usual = Decimal(median(before))
+    gap = percent_apart(Decimal(last), usual)
+    message = (
+        f"The last load had {last:,} rows, {_show_percent(gap)} "
+        f"{'fewer' if last < usual else 'more'} than the usual {usual:,.0f}. "
+        f"The contract allows {promise.band}%."
+    )
+    return Verdict(_state(gap <= promise.band), message, float(gap))
+
+
+def percent_apart(found: Decimal, expected: Decimal) -> Decimal:
+    if not expected:
+        return Decimal(100 if found else 0)
+    return abs(100 * (found - expected) / expected)
+
+
+def expected_days(promise: Arrival, first: date, last: date) -> list[date]:
+    """The days between two that should have rows."""
+    calendar = promise.calendar
+    days = (first + timedelta(days=n) for n in range((last - first).days + 1))
+    return [d for d in days if calendar.is_open(d) and not calendar.pause_at(calendar.at(d))]
+
+
+def _state(kept: bool) -> SlaState:
+    return SlaState.MET if kept else SlaState.BREACHED
+
+
+def _time(found: Observation, name: str) -> datetime | None:
+    return datetime.fromisoformat(found[name]) if found.get(name) else None
+
+
+def _show_age(age: timedelta) -> str:
+    return show_duration(timedelta(seconds=round(age.total_seconds())))
+
+
+def _show_percent(share: Decimal) -> str:
+    return f"{float(share):.3g}%" if share < 100 else f"{share:,.0f}%"
