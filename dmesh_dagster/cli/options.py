@@ -34,7 +34,7 @@ NowOption = Annotated[
 ]
 
 
-def read_now(text: str | None) -> datetime:
+def read_now(text: str | None, option: str = "--now") -> datetime:
     """The time that `--now` gives, in UTC, or else the present."""
     if text is None:
         return datetime.now(UTC)
@@ -42,7 +42,7 @@ def read_now(text: str | None) -> datetime:
         moment = datetime.fromisoformat(text)
     except ValueError:
         raise DmeshError(
-            f"--now {text!r} is not a time.", fix="Write it like 2026-03-01T09:00:00Z."
+            f"{option} {text!r} is not a time.", fix="Write it like 2026-03-01T09:00:00Z."
         ) from None
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
