@@ -34,7 +34,6 @@ from dmesh_dagster.contracts.model import (
     Sla,
     Table,
 )
-from dmesh_dagster.engines.values.jdk import translate
 
 Entries = Iterator[Rule | Unenforced]
 _REPEATED = "already in an earlier row"
@@ -89,9 +88,6 @@ def _part_rules(table: Table, part: Part, check: str) -> Entries:
 
     in_key = len(part.lineage) == 1 and column.name in table.primary_key
     yield rule(conditions.of_type(column.type), name="type", place=place("logicalType"))
-    if column.type.format and translate(column.type.format) is None:
-        reason = f"The format {column.type.format!r} cannot be applied, so ISO 8601 is read."
-        yield Unenforced(place("logicalTypeOptions"), reason)
     if column.required:
         name = "primaryKey" if in_key and "required" not in column.places else "required"
         yield rule(conditions.IS_NULL, name=name, place=place(name))
