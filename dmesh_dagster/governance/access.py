@@ -2,6 +2,12 @@
 
 from dataclasses import dataclass
 
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
+from dmesh_dagster.contracts.suggest import hint
+from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Mesh, Product
 from dmesh_dagster.mesh.settings.governing import Grant
 
@@ -31,7 +37,28 @@ def view_for(mesh: Mesh, product: Product, team: str | None) -> Access:
         columns = tuple(name for name in columns if name in wanted)
     grant = grant_for(mesh, product, team)
     masked = sensitive.intersection(columns).difference(grant.columns if grant else ())
-    return Access(bool(columns), columns, masked, grant.row_filter if grant else None)
+    try:
+        return Access(bool(columns), columns, masked, grant and row_condition(product, grant))
+    except DmeshError:
+        return Access(False)  # `lint` reports the filter; ignoring it would show every row
+
+
+def row_condition(product: Product, grant: Grant) -> str | None:
+    """The grant's filter, as one condition on the table's own columns."""
+    if not grant.row_filter:
+        return None
+    fix = "Write one condition on the table's columns, such as region = 'EU'."
+    try:
+        condition, *more = sqlglot.parse(grant.row_filter, dialect="duckdb")
+    except SqlglotError:
+        raise DmeshError("The row filter cannot be read.", fix=fix) from None
+    if more or not isinstance(condition, exp.Condition) or condition.find(exp.Query, exp.AggFunc):
+        raise DmeshError("The row filter is not a plain condition.", fix=fix)
+    names = [column.name for column in product.table.columns]
+    for name in (column.parts[0].name for column in condition.find_all(exp.Column)):
+        if name.lower() not in map(str.lower, names):
+            raise DmeshError(f"{product.key} has no column {name!r}.", fix=hint(name, names))
+    return condition.sql(dialect="duckdb", comments=False)
 
 
 def grant_for(mesh: Mesh, product: Product, team: str) -> Grant | None:

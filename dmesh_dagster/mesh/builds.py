@@ -4,14 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dmesh_dagster.contracts.findings import Finding, Place, Severity
+from dmesh_dagster.contracts.findings import Finding, Place, Severity, refusal
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.lineage import Trace
 from dmesh_dagster.mesh.model import Domain, Product, PythonBuild, Read, SourceBuild, SqlBuild
 from dmesh_dagster.mesh.origins import Origin
-from dmesh_dagster.mesh.reading import finding_of
 from dmesh_dagster.mesh.settings.sources import SourceSettings
 from dmesh_dagster.mesh.sql import parse_query, table_uses
 
@@ -41,7 +40,7 @@ def with_build(
         else:
             product, findings = _from_sql(product, domain, path, files.text(path), tables)
     except DmeshError as error:
-        return product, [finding_of("sql", error, path)]
+        return product, [refusal(error, path)]
     read = {read.name for read in product.reads}
     for entry, faults in domain.file.faults.items():
         if entry[:1] == ("sources",) and f"source.{entry[1]}".lower() in read:

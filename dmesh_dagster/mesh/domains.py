@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dmesh_dagster.contracts import loader
-from dmesh_dagster.contracts.findings import Finding, Place, Severity
+from dmesh_dagster.contracts.findings import Finding, Place, Severity, refusal
 from dmesh_dagster.contracts.model import Contract
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.files import MeshFiles
-from dmesh_dagster.mesh.model import Domain, Product, Unregistered
-from dmesh_dagster.mesh.reading import finding_of, read_settings
+from dmesh_dagster.mesh.model import UNSERVED, Domain, Product, Unregistered
+from dmesh_dagster.mesh.reading import read_settings
 from dmesh_dagster.mesh.settings.building import ProductSettings
 from dmesh_dagster.mesh.settings.files import DomainFile
 
@@ -19,7 +19,6 @@ NOT_DOMAINS = ("teams", "approvals")
 # These already mean something as the first part of a table's name.
 _RESERVED = ("source", "dmesh", "mesh", "main", "memory", "temp", "system", "information_schema")
 _NAME = re.compile(r"\w([\w -]*\w)?")
-_CONTRACT = re.compile(r"(?P<stem>.+)\.odcs\.(yaml|yml|json)", re.IGNORECASE)
 
 
 @dataclass
@@ -28,26 +27,30 @@ class DomainFolder:
     domain: Domain | None = None  # None when domain.yaml is missing or broken
     products: list[Product] = field(default_factory=list)  # with no build yet
     unloaded: list[Unregistered] = field(default_factory=list)
+    unread: list[Unregistered] = field(default_factory=list)  # of those, the ones with no YAML
+    unfinished: set[str] = field(default_factory=set)  # of their keys, those not to be served
     errors: dict[str, list[Finding]] = field(default_factory=dict)  # by product key
     findings: list[Finding] = field(default_factory=list)
 
 
+def is_contract(path: Path) -> bool:
+    return path.name.lower().endswith((".odcs.yaml", ".odcs.yml", ".odcs.json"))
+
+
 def load_domain(files: MeshFiles, name: str) -> DomainFolder:
     folder = DomainFolder(name)
-    paths = [path for path in files.under(name) if _CONTRACT.fullmatch(path.name)]
+    paths = [path for path in files.under(name) if is_contract(path)]
     stopping = _read_settings(files, folder, paths)
     for path in paths:
-        contract, findings = _read_contract(files, path)
-        if contract:
-            findings += _naming_faults(contract, name)
+        loaded = _read_contract(files, path)
+        contract = loaded.contract
+        findings = [*loaded.findings, *(_naming_faults(contract, name) if contract else ())]
         folder.findings += findings
-        errors = [finding for finding in findings if finding.severity is Severity.ERROR]
-        if contract and contract.semantic_version and contract.tables:
-            _add_products(folder, contract, contract.semantic_version.major, errors + stopping)
+        errors = [finding for finding in findings if finding.severity is Severity.ERROR] + stopping
+        if contract and contract.semantic_version:
+            _add_products(folder, contract, contract.semantic_version.major, errors)
         else:
-            team = folder.domain.settings.team if folder.domain else None
-            key = f"{name}.{path.name[: path.name.lower().rindex('.odcs.')]}"
-            folder.unloaded.append(Unregistered(key, team, path, (*errors, *stopping)))
+            _add_unloaded(folder, path, loaded.partial, errors)
     if folder.domain:
         _account_for_entries(folder, folder.domain)
         folder.findings += _misnamed_contracts(files, name)
@@ -81,12 +84,11 @@ def _read_settings(files: MeshFiles, folder: DomainFolder, contracts: list[Path]
     return stopping
 
 
-def _read_contract(files: MeshFiles, path: Path) -> tuple[Contract | None, list[Finding]]:
+def _read_contract(files: MeshFiles, path: Path) -> loader.Loaded:
     try:
-        loaded = loader.parse(files.text(path), path, in_mesh=True)
+        return loader.parse(files.text(path), path, in_mesh=True)
     except DmeshError as error:
-        return None, [finding_of("syntax", error, path)]
-    return loaded.contract, list(loaded.findings)
+        return loader.Loaded(None, (refusal(error, path),))
 
 
 def _naming_faults(contract: Contract, domain: str) -> list[Finding]:
@@ -97,14 +99,27 @@ def _naming_faults(contract: Contract, domain: str) -> list[Finding]:
             f"Write `domain: {domain}`, or move the file."
         )
         faults.append(_error("domain", contract.places.get("domain", contract.place), message))
-    if not contract.tables:
-        message = "The contract has no table to publish. Describe one under `schema`."
-        faults.append(_error("table-name", contract.place, message))
     for table in contract.tables:
         if not _NAME.fullmatch(table.name):
             message = f"{table.name!r} cannot name a table. Use letters, digits and underscores."
             faults.append(_error("table-name", table.place, message))
     return faults
+
+
+def _add_unloaded(
+    folder: DomainFolder, path: Path, partial: Contract | None, errors: list[Finding]
+) -> None:
+    """Its tables are named by as much of it as could be read, or else by its file."""
+    names = [path.name[: path.name.lower().rindex(".odcs.")]]
+    if partial and (major := re.match(r"v?(\d{1,9})", partial.version)):
+        names = [f"{table.name}_v{int(major[1])}" for table in partial.tables] or names
+    team = (partial and partial.team) or (folder.domain and folder.domain.settings.team)
+    for key in (f"{folder.name}.{name}" for name in names):
+        folder.unloaded.append(Unregistered(key, team, path, tuple(errors)))
+        if partial and partial.status in UNSERVED:
+            folder.unfinished.add(key)
+    if partial is None:
+        folder.unread.append(folder.unloaded[-1])
 
 
 def _add_products(
@@ -143,8 +158,8 @@ def _account_for_entries(folder: DomainFolder, domain: Domain) -> None:
     for name in domain.settings.products:
         if name in accounted:
             continue
-        if folder.unloaded:
-            cause = folder.unloaded[0]
+        if folder.unread:
+            cause = folder.unread[0]
             key = f"{domain.name}.{name}"
             folder.unloaded.append(Unregistered(key, cause.team, cause.file, cause.errors))
         else:
@@ -158,7 +173,7 @@ def _misnamed_contracts(files: MeshFiles, domain: str) -> list[Finding]:
         if path.suffix not in (".yaml", ".yml") or path.stem == "domain":
             continue
         try:
-            misnamed = not _CONTRACT.fullmatch(path.name) and "DataContract" in files.text(path)
+            misnamed = not is_contract(path) and "DataContract" in files.text(path)
         except DmeshError:
             continue  # large data that happens to be YAML
         if misnamed:

@@ -47,9 +47,11 @@ class Trace:
         self.named: dict[Origin, int] = {}  # the first line that names each column
         self.unknown: dict[str, int] = {}  # names that are no column, with their lines
         self.row_origins: set[Origin] = set()  # what decides which rows there are
+        self.join_origins: set[Origin] = set()  # those of them that rows are matched on
         self._tables = tables
         self._values: dict[int, Value] = {}
         self.output = self._relation(query, _Scope({}))
+        self.row_origins |= self.join_origins
 
     def value(self, node: exp.Expr) -> Value:
         """What a part of the query is made from."""
@@ -140,10 +142,10 @@ class Trace:
             shared = [name for name, _ in relation.columns if scope.joined.named(name)]
         for name in shared:
             for side in (scope.joined, relation):
-                self.row_origins |= self._note(side.column(name), clause).origins
+                self.join_origins |= self._note(side.column(name), clause).origins
         before, scope.joined = scope.joined, scope.joined + relation
         if condition := clause.args.get("on"):
-            self.row_origins |= self._value(condition, scope).origins
+            self.join_origins |= self._value(condition, scope).origins
         if clause.args.get("kind") in ("SEMI", "ANTI"):
             scope.joined = before
         elif shared:

@@ -8,9 +8,12 @@ from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.builds import with_build
 from dmesh_dagster.mesh.domains import NOT_DOMAINS, DomainFolder, load_domain
+from dmesh_dagster.mesh.exposures import with_exposures
 from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.graph import in_order
-from dmesh_dagster.mesh.model import Mesh, Product, Unregistered
+from dmesh_dagster.mesh.model import Domain, Mesh, Product, Unregistered
+from dmesh_dagster.mesh.modes import mode_faults
+from dmesh_dagster.mesh.offerings import read_offerings
 from dmesh_dagster.mesh.reading import read_settings
 from dmesh_dagster.mesh.references import Targets
 from dmesh_dagster.mesh.settings.files import MeshFile
@@ -43,6 +46,7 @@ def load_mesh(files: MeshFiles) -> Mesh:
     order, cycles = in_order(served)
     for key, finding in (*_cycle_faults(cycles, served), *_team_faults(served, team_files)):
         faults[key].append(finding)
+    unfinished = {key for folder in folders for key in folder.unfinished}
     mesh = Mesh(
         root=files.root,
         settings=file.value,
@@ -51,12 +55,16 @@ def load_mesh(files: MeshFiles) -> Mesh:
         domains={folder.name: folder.domain for folder in folders if folder.domain},
         products={key: served[key] for key in order} | served,
         unserved={key: product for key, product in products.items() if not product.served},
-        unregistered=unloaded,
+        unregistered={key: entry for key, entry in unloaded.items() if key not in unfinished},
         consumers=consumers,
         findings=(*file.findings, *team_findings, *entry_findings),
     )
     others = [finding for folder in folders for finding in folder.findings]
-    return with_faults(mesh, faults, [*others, *_unknown_teams(mesh, team_files)])
+    mesh = with_faults(mesh, faults, [*others, *_unknown_teams(mesh, team_files)])
+    offerings, offering_findings = read_offerings(files, mesh)
+    consumers, exposure_findings = with_exposures(mesh)
+    mesh = replace(mesh, offerings=offerings, consumers=consumers)
+    return with_faults(mesh, {}, [*offering_findings, *exposure_findings])
 
 
 def with_faults(mesh: Mesh, faults: Faults, others: Iterable[Finding] = ()) -> Mesh:
@@ -68,7 +76,7 @@ def with_faults(mesh: Mesh, faults: Faults, others: Iterable[Finding] = ()) -> M
             file = product.contract.place.file
             unregistered[key] = Unregistered(key, product.team or None, file, errors, product)
         elif errors and (entry := unregistered.get(key)):
-            unregistered[key] = replace(entry, errors=entry.errors + errors)
+            unregistered[key] = replace(entry, errors=tuple(dict.fromkeys(entry.errors + errors)))
     found = dict.fromkeys([*mesh.findings, *others, *(f for own in faults.values() for f in own)])
     ordered = sorted(found, key=lambda finding: (str(finding.place.file), finding.place.line))
     return replace(mesh, products=products, unregistered=unregistered, findings=tuple(ordered))
@@ -90,8 +98,19 @@ def _link(
             if folder.domain and product.contract.status != "retired":
                 built, build_faults = with_build(product, folder.domain, files, tables)
                 products[product.key], target_faults = targets.with_references(built)
-                faults[product.key] += build_faults + target_faults
+                faults[product.key] += [
+                    *build_faults,
+                    *target_faults,
+                    *_modes(product, folder.domain),
+                ]
     return products, unloaded, faults
+
+
+def _modes(product: Product, domain: Domain) -> Iterator[Finding]:
+    for key, message in mode_faults(product.table, product.settings):
+        yield Finding(
+            "mode", Severity.ERROR, domain.file.place("products", product.name, key), message
+        )
 
 
 def _cycle_faults(
@@ -102,7 +121,7 @@ def _cycle_faults(
             path = " → ".join([*cycle[index:-1], *cycle[: index + 1]])
             message = f"These products depend on each other: {path}. Remove one of the links."
             place = dependency_place(products[key], cycle[index + 1])
-            yield key, Finding("cycle", Severity.ERROR, place, message)
+            yield key, Finding("no-cycles", Severity.ERROR, place, message)
 
 
 def dependency_place(product: Product, key: str) -> Place:

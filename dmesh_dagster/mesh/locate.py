@@ -35,9 +35,9 @@ def find_root(option: Path | None) -> Path:
     )
 
 
-def root_holding(file: Path) -> Path | None:
-    """The contracts folder that a file is in, if it is in one."""
-    return next((folder for folder in file.resolve().parents if _holds_mesh(folder)), None)
+def root_holding(path: Path) -> Path | None:
+    """The contracts folder that a resolved path is, or is in."""
+    return next((folder for folder in (path, *path.parents) if _holds_mesh(folder)), None)
 
 
 def home_of(root: Path) -> Path:

@@ -6,12 +6,15 @@ from pathlib import Path
 
 from dmesh_dagster.contracts.findings import Finding, Place
 from dmesh_dagster.contracts.model import Contract, Table
+from dmesh_dagster.contracts.odps import DataProduct
 from dmesh_dagster.mesh.lineage import Trace
 from dmesh_dagster.mesh.origins import Origin
 from dmesh_dagster.mesh.reading import SettingsFile
 from dmesh_dagster.mesh.settings.building import ProductSettings
 from dmesh_dagster.mesh.settings.files import Consumption, DomainFile, MeshFile, TeamFile
 from dmesh_dagster.mesh.settings.sources import SourceSettings
+
+UNSERVED = ("proposed", "draft", "retired")
 
 
 @dataclass(frozen=True)
@@ -100,10 +103,15 @@ class Product:
         """The table's full name: billing.subscriptions_v1."""
         return f"{self.domain}.{self.name}"
 
+    def custom(self, name: str) -> str | None:
+        """A custom property of its table, or else of its contract, as text."""
+        value = self.table.custom.get(name, self.contract.custom.get(name))
+        return None if value is None else str(value)
+
     @property
     def served(self) -> bool:
         """Whether its status asks for it to be published."""
-        return self.contract.status not in ("proposed", "draft", "retired")
+        return self.contract.status not in UNSERVED
 
     @property
     def dependencies(self) -> tuple[str, ...]:
@@ -135,6 +143,7 @@ class Mesh:
     consumers: Mapping[str, tuple[Consumer, ...]]  # by product key
     findings: tuple[Finding, ...]
     file: SettingsFile[MeshFile] = field(compare=False, repr=False)
+    offerings: tuple[DataProduct, ...] = ()  # from ODPS files
 
     def declared(self, key: str) -> Product | None:
         """The product with this key, served or not, if its contract loaded."""

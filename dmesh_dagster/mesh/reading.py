@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from dmesh_dagster.contracts.document import Document, Key, parse_document
-from dmesh_dagster.contracts.findings import Finding, Place, Severity
+from dmesh_dagster.contracts.findings import Finding, Place, Severity, refusal
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.files import MeshFiles
@@ -53,11 +53,6 @@ class SettingsFile(Generic[S]):
         return Place(self.path, self.document.line(*keys) if self.document else 1)
 
 
-def finding_of(rule: str, error: DmeshError, file: Path) -> Finding:
-    message = f"{error.cause} {error.fix}" if error.fix else error.cause
-    return Finding(rule, Severity.ERROR, Place(file, error.line or 1), message)
-
-
 def read_settings(
     files: MeshFiles, path: Path, model: type[S], *, entries: Sequence[str]
 ) -> SettingsFile[S]:
@@ -65,7 +60,7 @@ def read_settings(
     try:
         document = parse_document(files.text(path), path)
     except DmeshError as error:
-        return SettingsFile(path, None, {(): (finding_of("syntax", error, path),)})
+        return SettingsFile(path, None, {(): (refusal(error, path),)})
     data = document.data
     faults: dict[Keys, tuple[Finding, ...]] = {}
     try:

@@ -57,6 +57,8 @@ class TeamFile(Settings):
     forge: str | None = None
     """The team's handle on GitHub or GitLab, such as @acme/finance, for CODEOWNERS."""
     consumes: tuple[Consumption, ...] = ()
+    exposures: tuple[str, ...] = ()
+    """dbt manifest.json or YAML files whose exposures count as this team's dashboards."""
 
 
 class DomainFile(PolicySettings):

@@ -1,0 +1,149 @@
+"""What `dmesh lint` finds in a mesh, in some of its files, or in contracts outside any mesh."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+
+from dmesh_dagster.changes.checklist import change_findings
+from dmesh_dagster.contracts import loader, odps
+from dmesh_dagster.contracts.findings import Finding, Severity, Unenforced
+from dmesh_dagster.contracts.suggest import hint
+from dmesh_dagster.errors import DmeshError, location
+from dmesh_dagster.governance.checklist import Item, checklist
+from dmesh_dagster.governance.policies import POLICIES
+from dmesh_dagster.governance.policy import Context
+from dmesh_dagster.governance.registration import open_mesh
+from dmesh_dagster.mesh.domains import NOT_DOMAINS, is_contract
+from dmesh_dagster.mesh.loading import BrokenMeshError
+from dmesh_dagster.mesh.locate import root_holding
+from dmesh_dagster.mesh.model import Mesh, Product
+
+
+@dataclass(frozen=True)
+class Lint:
+    findings: list[Finding] = field(default_factory=list)
+    unenforced: list[Unenforced] = field(default_factory=list)
+    states: dict[str, str] = field(default_factory=dict)  # of the products, by key
+    checklist: list[Item] = field(default_factory=list)
+
+    def count(self, severity: Severity) -> int:
+        return sum(finding.severity is severity for finding in self.findings)
+
+    def passed(self, *, strict: bool) -> bool:
+        return not (self.findings or self.unenforced) if strict else not self.count(Severity.ERROR)
+
+    def __add__(self, other: "Lint") -> "Lint":
+        findings = list(dict.fromkeys(self.findings + other.findings))
+        unenforced = list(dict.fromkeys(self.unenforced + other.unenforced))
+        return Lint(findings, unenforced, self.states | other.states)
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "findings": [finding.to_json() for finding in self.findings],
+            "unenforced": [
+                {"file": location(rule.place.file), "line": rule.place.line, **rule.to_json()}
+                for rule in self.unenforced
+            ],
+            "products": [{"table": key, "state": state} for key, state in self.states.items()],
+        } | ({"checklist": [item.to_json() for item in self.checklist]} if self.checklist else {})
+
+
+def lint_mesh(root: Path, now: datetime, within: Sequence[Path] = ()) -> Lint:
+    """With `within`, only what is in those files and folders, or stops a product of theirs."""
+    try:
+        mesh = open_mesh(root, now)
+    except BrokenMeshError as broken:
+        return Lint(list(broken.findings))
+    return _of_mesh(mesh, within or [mesh.root])
+
+
+def _of_mesh(mesh: Mesh, within: Sequence[Path]) -> Lint:
+    asked = set(within)
+
+    def wanted(file: Path) -> bool:
+        return file in asked or not asked.isdisjoint(file.parents)
+
+    products = [product for product in mesh.all_declared() if wanted(product.contract.place.file)]
+    refused = [entry for entry in mesh.unregistered.values() if wanted(entry.file)]
+    causes = {error for entry in refused for error in entry.errors}
+    found = (*mesh.findings, *change_findings(mesh))
+    states = {p.key: "registered" if p.served else p.contract.status for p in products}
+    return Lint(
+        [finding for finding in found if wanted(finding.place.file) or finding in causes],
+        list(dict.fromkeys(rule for product in products for rule in product.contract.unenforced)),
+        dict(sorted((states | {entry.key: "unregistered" for entry in refused}).items())),
+    )
+
+
+def lint_product(root: Path, key: str, now: datetime) -> Lint:
+    """The checklist, and the findings that are no part of it."""
+    mesh = open_mesh(root, now)
+    product = mesh.declared(key)
+    if product is None and key in mesh.unregistered:
+        return _of_mesh(mesh, [mesh.unregistered[key].file])
+    if product is None:
+        known = [*mesh.products, *mesh.unregistered, *mesh.unserved]
+        raise DmeshError(f"There is no product {key} in the mesh.", fix=hint(key, known))
+    items = checklist(product, Context(mesh, now))
+    own = _of_mesh(mesh, _files_of(product))
+    findings = [finding for finding in own.findings if finding.rule not in POLICIES]
+    findings += (finding for item in items for finding in item.findings(product))
+    return replace(own, findings=findings, states={key: own.states[key]}, checklist=items)
+
+
+def _files_of(product: Product) -> list[Path]:
+    transform = getattr(product.build, "file", None)
+    return [product.contract.place.file, *([transform] if transform else [])]
+
+
+def lint_files(paths: Iterable[Path], now: datetime) -> Lint:
+    """A file of a mesh is judged as its mesh would judge it, and any other by ODCS alone."""
+    result = Lint()
+    by_mesh: dict[Path, list[Path]] = {}
+    for path in paths:
+        if not path.exists():
+            raise DmeshError("There is no such file or folder.", file=path)
+        for found in _contents(path.resolve()):
+            if (root := root_holding(found)) and _is_loaded(found, root):
+                by_mesh.setdefault(root, []).append(found)
+            else:
+                result += _alone(found)
+    for root, within in by_mesh.items():
+        result += lint_mesh(root, now, within)
+    return result
+
+
+def _contents(path: Path) -> Iterator[Path]:
+    if not path.is_dir() or root_holding(path):
+        yield path
+        return
+    below = (file for file in sorted(path.rglob("*.*")) if not _is_hidden(file.relative_to(path)))
+    wanted = [
+        f.parent if f.name == "mesh.yaml" else f
+        for f in below
+        if f.name == "mesh.yaml" or is_contract(f)
+    ]
+    if not wanted:
+        raise DmeshError("The folder has no *.odcs.yaml file.", fix="Name the files.", file=path)
+    yield from wanted
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") for part in path.parts)
+
+
+def _is_loaded(path: Path, root: Path) -> bool:
+    """Whether its mesh has anything to say about it."""
+    parts = path.relative_to(root).parts
+    if path.is_dir() or path.stem in ("mesh", "domain") or parts[0] in NOT_DOMAINS:
+        return True
+    named = is_contract(path) or ".odps." in path.name
+    return len(parts) > 1 and (named or path.suffix not in (".yaml", ".yml", ".json"))
+
+
+def _alone(path: Path) -> Lint:
+    if ".odps." in path.name:
+        return Lint(list(odps.load(path)[1]))
+    loaded = loader.load(path)
+    return Lint(list(loaded.findings), list(loaded.contract.unenforced if loaded.contract else ()))

@@ -1,0 +1,154 @@
+"""Columns of different domains that seem to disagree about a meaning."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from dmesh_dagster.contracts.model import Column, Kind
+from dmesh_dagster.governance.words import declared, key_stem, listed, words
+from dmesh_dagster.mesh.entities import key_columns
+from dmesh_dagster.mesh.model import Mesh, Product
+
+_SYNONYMS = {
+    "customer": ("client", "cust", "buyer"),
+    "organisation": ("organization", "org", "company", "tenant"),
+    "supplier": ("vendor",),
+    "employee": ("emp", "staff"),
+    "user": ("usr",),
+}
+_FILLER = frozenset(
+    {"a", "an", "the", "of", "for", "this", "that", "s", "unique", "id", "identifier", "key"}
+)
+
+
+@dataclass(frozen=True)
+class Side:
+    product: Product
+    column: Column
+
+    def __str__(self) -> str:
+        return f"{self.product.key}.{self.column.name}"
+
+
+@dataclass(frozen=True)
+class Conflict:
+    id: str  # what `dismissed` in mesh.yaml names. It holds no version, so it lasts.
+    subject: Side  # the one that differs from more of the mesh
+    other: Side
+    alike: bool  # two names that seem to be one thing, rather than one name for two
+    evidence: tuple[str, ...]
+
+
+def conflicts(mesh: Mesh) -> list[Conflict]:
+    """Those that are not dismissed: at most one of each kind for a domain's column name."""
+    sides = [
+        Side(product, column)
+        for product in sorted(mesh.all_declared(), key=lambda product: product.key)
+        if product.contract.status != "retired"
+        for column in product.table.columns
+    ]
+    dismissed = {dismissal.conflict for dismissal in mesh.settings.dismissed}
+    return [*_same_names(sides, dismissed), *_lookalikes(mesh, sides, dismissed)]
+
+
+def _grouped(sides: Iterable[Side], key: Callable[[Side], str | None]) -> dict[str, list[Side]]:
+    groups: dict[str, list[Side]] = {}
+    for side in sides:
+        if name := key(side):
+            groups.setdefault(name, []).append(side)
+    return groups
+
+
+def _strays(usual: list[Side], variants: Iterable[list[Side]]) -> Iterator[tuple[Side, Side]]:
+    """Each side of another variant, with a side of the usual one from another domain."""
+    by_domain = {side.product.domain: side for side in reversed(usual)}
+    for side in (side for variant in variants if variant is not usual for side in variant):
+        others = (other for domain, other in by_domain.items() if domain != side.product.domain)
+        if other := next(others, None):
+            yield side, other
+
+
+def _domains(sides: list[Side]) -> int:
+    return len({side.product.domain for side in sides})
+
+
+def _type(side: Side) -> str | None:
+    return None if side.column.type.kind is Kind.ANY else side.column.type.kind.value
+
+
+def _unit(side: Side) -> str | None:
+    return (declared(side.column, "unit") or "").lower()
+
+
+def _currency(side: Side) -> str | None:
+    return declared(side.column, "currency")
+
+
+def _enum(side: Side) -> str | None:
+    return side.column.enum and "\0".join(sorted(map(str, side.column.enum.values)))
+
+
+_ASPECTS = {"type": _type, "unit": _unit, "currency": _currency, "enum": _enum}
+
+
+def _same_names(sides: list[Side], dismissed: set[str]) -> Iterator[Conflict]:
+    def identify(side: Side) -> str:
+        return f"{side.product.domain}.{side.column.name}"
+
+    # A dismissed column means something of its own, so nothing is compared with it either.
+    compared = (side for side in sides if identify(side) not in dismissed)
+    for name, group in _grouped(compared, lambda side: side.column.name.lower()).items():
+        found: dict[str, tuple[Side, Side, dict[str, str]]] = {}
+        for aspect, read in _ASPECTS.items() if name != "id" else ():
+            variants = list(_grouped(group, read).values())
+            for side, other in _strays(max(variants, key=_domains, default=[]), variants):
+                here, there = (listed(str(read(one)).split("\0")) for one in (side, other))
+                evidence = found.setdefault(identify(side), (side, other, {}))[2]
+                evidence.setdefault(aspect, f"its {aspect} is {here}, but {there} in {other}")
+        for identity, (side, other, evidence) in found.items():
+            yield Conflict(identity, side, other, False, tuple(evidence.values()))
+
+
+def _lookalikes(mesh: Mesh, sides: list[Side], dismissed: set[str]) -> Iterator[Conflict]:
+    synonyms = {word: usual for usual, others in _SYNONYMS.items() for word in others}
+    for name, entity in mesh.settings.entities.items():
+        synonyms |= {"_".join(words(word)): name for word in (name, *entity.synonyms)}
+    settled = {(use.product, use.column) for uses in key_columns(mesh).values() for use in uses}
+    found: dict[tuple[str, str, str], tuple[Side, Side, dict[str, None]]] = {}
+
+    def is_settled(side: Side) -> bool:
+        return (side.product.key, side.column.name) in settled
+
+    for evidence, group in _resemblances(sides, synonyms):
+        variants = list(_grouped(group, lambda side: side.column.name.lower()).values())
+        usual = max(variants, key=lambda variant: (is_settled(variant[0]), _domains(variant)))
+        for side, other in _strays(usual, variants):
+            if not (is_settled(side) and is_settled(other)):
+                first, second = sorted((side.column.name, other.column.name))
+                pair = (first, second, side.product.domain)
+                found.setdefault(pair, (side, other, {}))[2][evidence] = None
+    for (first, second, _), (side, other, evidences) in found.items():
+        if (identity := f"{first}~{second}") not in dismissed:
+            yield Conflict(identity, side, other, True, tuple(evidences))
+
+
+def _resemblances(sides: list[Side], synonyms: dict[str, str]) -> Iterator[tuple[str, list[Side]]]:
+    """Groups of columns that may be one thing, each with what they have in common."""
+    keys = [side for side in sides if key_stem(side.column.name)]
+
+    def subject(side: Side) -> str | None:
+        stem = key_stem(side.column.name) or ""
+        return synonyms.get(stem, stem)
+
+    def description(side: Side) -> str | None:
+        said = {synonyms.get(w, w) for w in words(side.column.description or "")} - _FILLER
+        return " ".join(sorted(said)) if len(said) > 1 else None
+
+    for stem, group in _grouped(keys, subject).items():
+        yield f"both names mean the key of a {stem.replace('_', ' ')}", group
+    for group in _grouped(keys, description).values():
+        yield "their descriptions say the same", group
+    named = _grouped(sides, lambda side: "_".join(words(side.column.name)))
+    for side in sides:
+        for synonym in side.column.synonyms:
+            if others := named.get("_".join(words(synonym))):
+                yield f"{side.column.name} has the synonym {synonym!r}", [*others, side]

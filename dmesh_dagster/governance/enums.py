@@ -1,0 +1,203 @@
+"""Finds where a query mishandles a column whose values a contract lists."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+
+from sqlglot import exp
+
+from dmesh_dagster.contracts.model import Scalar
+from dmesh_dagster.mesh.lineage import Trace
+from dmesh_dagster.mesh.origins import Origin
+
+Enums = Mapping[Origin, Sequence[Scalar]]
+_REWRITES: dict[type[exp.Expr], Callable[[str], str]] = {
+    exp.Lower: str.lower,
+    exp.Upper: str.upper,
+    exp.Trim: str.strip,
+    exp.Coalesce: str,  # an allowed value is never null
+    exp.Cast: str,
+    exp.Paren: str,
+}
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.In)
+
+
+@dataclass(frozen=True)
+class Drop:
+    """A CASE that has no branch for some allowed values."""
+
+    case: exp.Expr
+    column: str
+    values: tuple[str, ...]
+    to_null: bool
+
+
+@dataclass(frozen=True)
+class Stray:
+    """A literal that the column can never equal."""
+
+    literal: exp.Expr
+    column: str
+    allowed: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Operand:
+    """An expression that stands for an enum column."""
+
+    origins: frozenset[Origin]
+    seen_as: Mapping[str, str]  # each allowed value, and what the expression makes of it
+    filters: frozenset[exp.Expr]
+
+    @property
+    def column(self) -> str:
+        return " and ".join(sorted(".".join(origin) for origin in self.origins))
+
+
+@dataclass(frozen=True)
+class _Test:
+    """`operand IN (literals)`, however it is spelled."""
+
+    operand: _Operand
+    literals: Sequence[exp.Expr]
+
+    def names(self, value: str) -> bool:
+        return any(_equal(self.operand.seen_as[value], literal) for literal in self.literals)
+
+
+class EnumUses:
+    def __init__(self, trace: Trace, enums: Enums) -> None:
+        self._trace = trace
+        self._enums = enums
+
+    def strays(self) -> Iterator[Stray]:
+        for test in self._tests(self._trace.query):
+            allowed = tuple(test.operand.seen_as.values())
+            for literal in test.literals:
+                if not any(_equal(value, literal) for value in allowed):
+                    yield Stray(literal, test.operand.column, allowed)
+
+    def drops(self) -> Iterator[Drop]:
+        for case in self._trace.query.find_all(exp.Case, exp.If, bfs=False):
+            if case.arg_key == "ifs":
+                continue
+            branches = case.args.get("ifs") or [case]
+            fallback = case.args.get("default") or case.args.get("false")
+            tests = [test for branch in branches for test in self._tests(branch.this)]
+            for origins, operand in {test.operand.origins: test.operand for test in tests}.items():
+                if fallback and self._takes_over(fallback, origins):
+                    continue
+                own = [test for test in tests if test.operand.origins == origins]
+                asked = [b.this for b in branches if self._involves(b.this, origins)]
+                missed = tuple(
+                    value
+                    for value in operand.seen_as
+                    if not any(test.names(value) for test in own)
+                    and all(self._holds(condition, origins, value) is False for condition in asked)
+                    and self._reaches(case, operand, value)
+                )
+                if missed:
+                    to_null = fallback is None or isinstance(fallback, exp.Null)
+                    yield Drop(case, operand.column, missed, to_null)
+
+    def _takes_over(self, fallback: exp.Expr, origins: frozenset[Origin]) -> bool:
+        """Whether an ELSE fails the run, keeps the value, or goes on to look at it."""
+        fails = any(call.name.lower() == "error" for call in fallback.find_all(exp.Anonymous))
+        return fails or self._involves(fallback, origins)
+
+    def _involves(self, node: exp.Expr, origins: frozenset[Origin]) -> bool:
+        parts = [*node.find_all(exp.Column), *([head] if (head := _case_head(node)) else [])]
+        return any(origins <= self._trace.value(part).origins for part in parts)
+
+    def _reaches(self, case: exp.Expr, operand: _Operand, value: str) -> bool:
+        """False if a filter or an enclosing CASE keeps the value away."""
+        met, failed = list(operand.filters), []
+        node = case
+        while (parent := node.parent) and not isinstance(node, exp.Select):
+            if isinstance(parent, exp.If) and node.arg_key != "this":
+                (met if node.arg_key == "true" else failed).append(parent.this)
+            elif isinstance(parent, exp.Case) and node.arg_key != "this":
+                failed += [branch.this for branch in parent.args["ifs"][: node.index]]
+            elif isinstance(parent, exp.Filter) and node.arg_key == "this":
+                met.append(parent.expression.this)
+            elif node.arg_key == "expressions" and (where := parent.args.get("where")):
+                met.append(where.this)
+            node = parent
+        return not any(self._holds(c, operand.origins, value) is False for c in met) and not any(
+            self._holds(c, operand.origins, value) for c in failed
+        )
+
+    def _holds(self, condition: exp.Expr, origins: frozenset[Origin], value: str) -> bool | None:
+        """Whether the condition is true when the column has this value. None if it depends."""
+        if isinstance(condition, exp.And | exp.Or):
+            deciding = isinstance(condition, exp.Or)
+            parts = {self._holds(part, origins, value) for part in condition.flatten()}
+            return deciding if deciding in parts else None if None in parts else not deciding
+        if test := self._test(condition):
+            negated = isinstance(condition, exp.NEQ | exp.NullSafeNEQ)
+            return test.names(value) != negated if test.operand.origins == origins else None
+        if isinstance(condition, exp.Paren | exp.Not):
+            inner = self._holds(condition.this, origins, value)
+            return None if inner is None else inner != isinstance(condition, exp.Not)
+        if not isinstance(condition, exp.Is | exp.Like | exp.ILike):
+            return None
+        operand = self._operand(condition.this)
+        if operand is None or operand.origins != origins:
+            return None
+        holds = _matches(condition, operand.seen_as[value])
+        return None if holds is None else holds != bool(condition.args.get("negate"))
+
+    def _tests(self, node: exp.Expr) -> Iterator[_Test]:
+        return filter(None, map(self._test, node.walk(bfs=False)))
+
+    def _test(self, node: exp.Expr) -> _Test | None:
+        sides: Sequence[exp.Expr]
+        if head := _case_head(node):
+            sides = [head, node]
+        elif isinstance(node, _COMPARISONS):
+            sides = list(node.iter_expressions())
+        else:
+            return None
+        literals = [side for side in sides if side.is_string or side.is_number]
+        others = [side for side in sides if not (side.is_string or side.is_number)]
+        operand = self._operand(others[0]) if literals and len(others) == 1 else None
+        return operand and _Test(operand, literals)
+
+    def _operand(self, node: exp.Expr) -> _Operand | None:
+        if (rewrite := _REWRITES.get(type(node))) and (inner := self._operand(node.this)):
+            seen_as = {value: rewrite(seen) for value, seen in inner.seen_as.items()}
+            return _Operand(inner.origins, seen_as, inner.filters)
+        value = self._trace.value(node)
+        if not value.copied or not value.copied <= self._enums.keys():
+            return None
+        allowed = (str(v) for origin in sorted(value.copied) for v in self._enums[origin])
+        return _Operand(value.copied, {text: text for text in allowed}, value.filters)
+
+
+def _case_head(node: exp.Expr) -> exp.Expr | None:
+    """The x of `CASE x WHEN node`."""
+    branch = node.parent
+    if node.arg_key == "this" and branch and branch.arg_key == "ifs" and branch.parent:
+        head: exp.Expr | None = branch.parent.this
+        return head
+    return None
+
+
+def _equal(value: str, literal: exp.Expr) -> bool:
+    if literal.is_string:
+        return value == literal.name
+    try:
+        return Decimal(value) == Decimal(literal.sql())
+    except InvalidOperation:
+        return False
+
+
+def _matches(condition: exp.Expr, value: str) -> bool | None:
+    if isinstance(condition.expression, exp.Null):
+        return False
+    if not condition.expression.is_string:
+        return None
+    pattern = re.sub("%+", ".*", re.escape(condition.expression.name)).replace("_", ".")
+    flags = re.IGNORECASE if isinstance(condition, exp.ILike) else re.NOFLAG
+    return bool(re.fullmatch(pattern, value, flags))

@@ -1,0 +1,72 @@
+"""Guesses from a column's name and format whether it holds personal data."""
+
+import re
+from dataclasses import dataclass
+
+from dmesh_dagster.contracts.model import Column, Kind, Limit
+from dmesh_dagster.governance.words import words
+
+# Each is matched against the end of the name, in snake case, so `email_opt_in` is no email.
+_CERTAIN = {
+    "an email address": r"e_?mails?(_?addr(ess)?(es)?)?|mail_address",
+    "a phone number": r"(tele|cell_?|mobile_?)?phones?(_?(numbers?|num|no|nr))?|msisdn"
+    r"|(mobile|cell|fax|tel)_?(number|num|no|nr)",
+    "a postal address": r"(street|postal|home|mailing|billing|shipping|delivery|residential)"
+    r"_?addr(ess)?(_line)?|addr(ess)?_?line|^(customer_|user_|client_)?address",
+    "a birth date": r"birth_?(date|day)|date_?of_?birth|dob|born_(on|at)",
+    "a government number": r"(ssn|nino|social_security|national_insurance|passport"
+    r"|drivers?(_s)?_licen[cs]e)(_?(number|num|no|id))?|national_id(entity)?(_number)?"
+    r"|(tax|taxpayer)_(id|identification)(_number)?|tax_number|personnummer|aadhaar",
+    "a bank number": r"iban(_number)?|bank_?account(_?(number|num|no))?|routing_number|sort_code"
+    r"|(credit_?|debit_?)?card_?(number|num|no)|credit_?card",
+}
+_POSSIBLE = {
+    "a person's name": r"(first|last|middle|given|family|full|maiden|sur|user|contact)_?name",
+    "an address": r"address|addr|street(_name)?|(zip|post|postal)_?code|zip",
+    "a network address": r"ip(_?addr(ess)?)?|mac_address|device_id",
+    "a phone number": r"mobile|fax|tel",
+    "an account number": r"account_(number|no)",
+    "a personal trait": r"gender|sex|ethnicity|religion|nationality|salary|birth_year|age",
+}
+_ANYWHERE = re.compile(r"(^|_)(e_?mail|phone|ssn|iban|passport)_(?P<rest>.+)$")
+# What follows the word in a column that is about the value, or is the value in another form.
+_SAME_VALUE = re.compile(r"(work|home|primary|secondary|personal|private|mobile|raw|e_164)$")
+_DERIVED = re.compile(r"(hash|hashed|sha|md|normali[sz]ed|lower|last)")
+_ABOUT = frozenset({"is", "has", "num", "n", "count", "total", "sent", "verified", "allow"})
+
+
+@dataclass(frozen=True)
+class Guess:
+    what: str  # such as "an email address"
+    certain: bool
+
+
+def _compile(patterns: dict[str, str]) -> list[tuple[str, re.Pattern[str]]]:
+    return [(what, re.compile(rf"(^|_)({text})(_\d+)?$")) for what, text in patterns.items()]
+
+
+_GUESSES = [(Guess(what, True), pattern) for what, pattern in _compile(_CERTAIN)] + [
+    (Guess(what, False), pattern) for what, pattern in _compile(_POSSIBLE)
+]
+
+
+def guess_personal(column: Column) -> Guess | None:
+    formats = {c.value for c in column.constraints if c.limit is Limit.FORMAT}
+    if formats & {"email", "idn-email"}:
+        return Guess("an email address", certain=True)
+    parts = words(column.name)
+    counts = column.type.kind in (Kind.INTEGER, Kind.NUMBER) and any(
+        part.endswith(("mail", "mails", "phones")) for part in parts
+    )
+    if not parts or counts or parts[0] in _ABOUT or column.enum or column.type.kind is Kind.BOOLEAN:
+        return None
+    name = "_".join(parts)
+    if inner := _ANYWHERE.search(name):
+        stem = name[: inner.start("rest") - 1]
+        if _SAME_VALUE.match(inner["rest"]):
+            name = stem
+        elif _DERIVED.match(inner["rest"]):
+            return Guess("a value made from personal data", certain=False)
+    guess = next((guess for guess, pattern in _GUESSES if pattern.search(name)), None)
+    timed = column.type.kind in (Kind.DATE, Kind.TIMESTAMP, Kind.TIME)
+    return None if guess and timed and guess.what != "a birth date" else guess

@@ -1,0 +1,133 @@
+"""A transform reads only what its team may, and drops nothing by accident."""
+
+from collections.abc import Iterator
+
+from dmesh_dagster.contracts.findings import Place
+from dmesh_dagster.contracts.suggest import closest, hint
+from dmesh_dagster.governance.enums import EnumUses
+from dmesh_dagster.governance.policy import Context, Miss, policy
+from dmesh_dagster.governance.words import listed
+from dmesh_dagster.mesh.loading import dependency_place
+from dmesh_dagster.mesh.model import Mesh, Product, Read, SqlBuild
+from dmesh_dagster.mesh.sql import line_of
+
+
+@policy("no-file-reads", "block", "Its SQL reads no file and no other database.", fixed=True)
+def no_file_reads(product: Product, context: Context) -> Iterator[Miss]:
+    for read in product.reads:
+        if read.outside:
+            fix = "Declare it under `sources` in domain.yaml, and read source.<name>."
+            yield Miss(read.place, f"A transform may not read {read.name} directly. {fix}")
+
+
+@policy("own-sources", "block", "It reads no source but its own domain's.", fixed=True)
+def own_sources(product: Product, context: Context) -> Iterator[Miss]:
+    for read in product.reads:
+        if not read.name.startswith("source."):
+            continue
+        name, own = read.name.removeprefix("source."), context.mesh.domains[product.domain]
+        broken = [str(keys[1]) for keys in own.file.faults if keys[:1] == ("sources",)]
+        if name in map(str.lower, (*own.settings.sources, *broken)):
+            continue
+        domains = context.mesh.domains.values()
+        holder = next((d.name for d in domains if name in map(str.lower, d.settings.sources)), None)
+        if holder:
+            fix = f"Read a table that {holder} publishes, and list it under `consumes`."
+            yield Miss(read.place, f"{read.name} is private to the {holder} domain. {fix}")
+        else:
+            fix = hint(name, own.settings.sources)
+            yield Miss(read.place, f"{product.domain} has no source {name!r}. {fix}")
+
+
+@policy(
+    "registered-inputs",
+    "block",
+    "It reads only served tables, and only columns that its team owns or has registered for.",
+    fixed=True,
+)
+def registered_inputs(product: Product, context: Context) -> Iterator[Miss]:
+    mesh = context.mesh
+    for read in product.reads:
+        if read.name in product.inputs:
+            yield from _unregistered_use(product, read, mesh)
+        elif not read.outside and not read.name.startswith("source."):
+            own = (f"source.{name}" for name in mesh.domains[product.domain].settings.sources)
+            match = closest(read.name, [*mesh.products, *own])
+            fix = f"Did you mean {match}?" if match else "Write <domain>.<table>_v<major>."
+            yield Miss(read.place, f"There is no table {read.name} in the mesh. {fix}")
+    for key in product.dependencies:
+        if product.served and key not in mesh.products and key not in mesh.unregistered:
+            status = other.contract.status if (other := mesh.declared(key)) else "not active"
+            fix = "Use an active table, or make this contract a draft."
+            yield Miss(dependency_place(product, key), f"{key} is {status}, so not served. {fix}")
+
+
+def _unregistered_use(product: Product, read: Read, mesh: Mesh) -> Iterator[Miss]:
+    other = mesh.declared(read.name)
+    refused = mesh.unregistered.get(read.name)
+    owner = other.team if other else refused.team if refused else product.team
+    readers = {product.team}
+    # Naming another team as the owner must not lend a domain that team's access.
+    if not read.name.startswith(f"{product.domain}."):
+        readers.add(mesh.domains[product.domain].settings.team)
+    for team in sorted(readers - {owner}):
+        consumer = mesh.entry(team, read.name)
+        if consumer is None:
+            yield Miss(
+                read.place,
+                f"{team} has not registered for {read.name}. Add "
+                f"`{{product: {read.name}, purpose: …}}` to `consumes` in teams/{team}.yaml.",
+            )
+        elif other and (allowed := consumer.entry.columns) is not None:
+            for name in sorted(read.columns.keys() - allowed):
+                fix = f"Add it to `columns` in the `consumes` entry at {consumer.place}."
+                yield Miss(
+                    read.columns[name], f"{team} has not registered for {read.name}.{name}. {fix}"
+                )
+
+
+@policy("no-cycles", "block", "It does not depend on itself, however indirectly.", fixed=True)
+def no_cycles(product: Product, context: Context) -> Iterator[Miss]:
+    return context.refused_for("no-cycles", product)
+
+
+@policy("registered-references", "warn", "Its team has registered for each relationship's target.")
+def registered_references(product: Product, context: Context) -> Iterator[Miss]:
+    for key in product.dependencies:
+        other = None if key in product.inputs else context.mesh.declared(key)
+        if other and other.team != product.team and not context.mesh.entry(product.team, key):
+            yield Miss(
+                dependency_place(product, key),
+                f"{product.team} will not hear of changes to {key}, which this points at. "
+                f"Add it to `consumes` in teams/{product.team}.yaml.",
+            )
+
+
+def _enum_uses(product: Product, mesh: Mesh) -> Iterator[tuple[SqlBuild, EnumUses]]:
+    inputs = filter(None, map(mesh.declared, product.inputs))
+    enums = {(p.key, c.name): c.enum.values for p in inputs for c in p.table.columns if c.enum}
+    if enums and isinstance(product.build, SqlBuild) and product.build.trace:
+        yield product.build, EnumUses(product.build.trace, enums)
+
+
+@policy("silent-drop", "warn", "A CASE over a contracted enum has a branch for every value.")
+def silent_drop(product: Product, context: Context) -> Iterator[Miss]:
+    for build, uses in _enum_uses(product, context.mesh):
+        for drop in uses.drops():
+            yield Miss(
+                Place(build.file, line_of(drop.case)),
+                f"This CASE over {drop.column} sends {listed(drop.values, 30)} to "
+                f"{'NULL' if drop.to_null else 'its catch-all'}. Give each value a branch, and "
+                "end with `ELSE error('…')` to fail on anything else.",
+            )
+
+
+@policy("enum-literal", "warn", "Its SQL compares a contracted enum only with values that it has.")
+def enum_literal(product: Product, context: Context) -> Iterator[Miss]:
+    for build, uses in _enum_uses(product, context.mesh):
+        for stray in uses.strays():
+            yield Miss(
+                Place(build.file, line_of(stray.literal)),
+                f"{stray.column} is never {stray.literal.sql()}. "
+                f"{hint(stray.literal.name, stray.allowed)}",
+            )

@@ -1,0 +1,100 @@
+"""A value means the same to everyone who reads it."""
+
+from collections.abc import Iterator
+
+from dmesh_dagster.contracts.model import Column, Kind
+from dmesh_dagster.governance.currencies import CURRENCIES
+from dmesh_dagster.governance.policy import Context, Miss, policy
+from dmesh_dagster.governance.words import declared, key_stem, with_nested, words
+from dmesh_dagster.mesh.model import Product
+
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_UTC = _set("UTC Etc/UTC Etc/UCT UCT GMT Etc/GMT Zulu Z +00:00")
+_MONEY = _set(
+    "amount price cost revenue mrr fee fees salary balance cents payment tax refund spend "
+    "subtotal profit income fare charge"
+)
+_MEASURES = _set("duration weight distance length height width size speed volume temperature")
+_UNITS = _set(
+    "ns us ms s sec secs seconds min mins minutes h hours days weeks months years mg g grams kg "
+    "lb lbs mm cm m km meters metres miles ft bytes kb mb gb kph mph celsius fahrenheit ml litres"
+)
+_RATIOS = _set("count rate pct percent ratio share score rank index year num n factor")
+# Several other codes are English words, such as ALL and TOP.
+_NAMED_CURRENCIES = _set("usd eur gbp jpy cny chf cad aud nzd sek nok dkk inr brl mxn pln sgd")
+
+
+def _columns(product: Product) -> Iterator[Column]:
+    return (part for column in product.table.columns for part in with_nested(column))
+
+
+def _is_quantity(column: Column) -> bool:
+    numeric = column.type.kind in (Kind.INTEGER, Kind.NUMBER) and not column.enum
+    return numeric and not key_stem(column.name) and _RATIOS.isdisjoint(words(column.name))
+
+
+def _is_money(column: Column) -> bool:
+    if declared(column, "currency") or declared(column, "unit") in CURRENCIES:
+        return True
+    said = {*words(column.name), *words(declared(column, "unit") or "")}
+    # Anywhere but last, `arr` is more often an arrival than annual recurring revenue.
+    named = said & (_MONEY | _NAMED_CURRENCIES) or words(column.name)[-1:] == ("arr",)
+    return bool(named) and said.isdisjoint(_UNITS) and _is_quantity(column)
+
+
+@policy("utc-timestamps", "warn", "Its timestamps are typed, and are in UTC or carry an offset.")
+def utc_timestamps(product: Product, context: Context) -> Iterator[Miss]:
+    for column in _columns(product):
+        kind, zone = column.type.kind, column.type.default_zone
+        if kind is Kind.TIMESTAMP and not column.type.zoned and zone and zone not in _UTC:
+            message = f"{column.name} is in {zone}. Write it in UTC, or with an offset."
+            yield Miss(column.place, message)
+        elif kind is Kind.STRING and words(column.name)[-1:] in (("at",), ("timestamp",)):
+            message = f"{column.name} looks like a time. Give it `logicalType: timestamp`."
+            yield Miss(column.place, message)
+
+
+@policy("amount-unit", "warn", "An amount has a currency (ISO 4217) or a unit.")
+def amount_unit(product: Product, context: Context) -> Iterator[Miss]:
+    by_row = any("currency" in words(column.name) for column in _columns(product))
+    for column in _columns(product):
+        parts, currency = words(column.name), declared(column, "currency")
+        if currency and currency not in CURRENCIES:
+            yield Miss(column.place, f"{currency!r} is no ISO 4217 code. Use one such as USD.")
+        elif currency or declared(column, "unit"):
+            continue
+        elif _is_money(column) and not by_row and _NAMED_CURRENCIES.isdisjoint(parts):
+            fix = "Give it the custom property `currency`, or add a currency column."
+            yield Miss(column.place, f"{column.name} is an amount with no currency. {fix}")
+        elif _is_quantity(column) and _MEASURES.intersection(parts) and _UNITS.isdisjoint(parts):
+            fix = "Give it the custom property `unit`."
+            yield Miss(column.place, f"{column.name} is a measure with no unit. {fix}")
+
+
+@policy("exact-money", "warn", "Money is an integer or a decimal, never floating point.")
+def exact_money(product: Product, context: Context) -> Iterator[Miss]:
+    for column in _columns(product):
+        if column.type.kind is Kind.NUMBER and not column.type.precision and _is_money(column):
+            fix = "Give it `physicalType: decimal(18,2)`, or count cents in an integer."
+            yield Miss(column.place, f"{column.name} is money in floating point. {fix}")
+
+
+@policy(
+    "semantic-conflict",
+    "warn",
+    "No other domain has its column's name for something else, or another name for the same.",
+    shared=True,
+)
+def semantic_conflict(product: Product, context: Context) -> Iterator[Miss]:
+    for conflict in context.conflicts.get(product.key, ()):
+        name = conflict.subject.column.name
+        claim = f"looks like {conflict.other}" if conflict.alike else "differs between domains"
+        yield Miss(
+            conflict.subject.column.place,
+            f"{name} {claim}: {'; '.join(conflict.evidence)}. Agree on one, or add "
+            f"`{{conflict: {conflict.id}, reason: …}}` to `dismissed` in mesh.yaml.",
+        )

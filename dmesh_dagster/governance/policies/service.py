@@ -1,0 +1,93 @@
+"""A product makes the usual promises, and only ones that it can keep."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from itertools import islice, pairwise
+
+from cronsim import CronSim, CronSimError
+
+from dmesh_dagster.contracts.durations import show_duration
+from dmesh_dagster.governance.policy import Context, Miss, policy
+from dmesh_dagster.mesh.calendars import EVERY_DAY
+from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.mesh.promises import Deadline, Latency, promises
+
+
+def _lacks(product: Product, kind: str, example: str) -> Iterator[Miss]:
+    if not any(promise.kind == kind for promise in promises(product)):
+        place = product.contract.places.get("slaProperties", product.contract.place)
+        yield Miss(place, f"{product.key} has no {kind} SLA. Add `{example}` to `slaProperties`.")
+
+
+@policy("freshness-sla", "block", "It promises how fresh it is.")
+def freshness_sla(product: Product, context: Context) -> Iterator[Miss]:
+    return _lacks(product, "freshness", "{property: latency, value: 1, unit: d}")
+
+
+@policy("correctness-sla", "warn", "It promises how closely it agrees with its source.")
+def correctness_sla(product: Product, context: Context) -> Iterator[Miss]:
+    return _lacks(product, "correctness", "{property: correctness, value: 0.1, unit: percent}")
+
+
+@policy("availability-sla", "warn", "It promises how much of the time it can be queried.")
+def availability_sla(product: Product, context: Context) -> Iterator[Miss]:
+    return _lacks(product, "availability", "{property: availability, value: 99.5, unit: percent}")
+
+
+@policy("supportable-freshness", "warn", "Its inputs and its schedule allow its freshness SLA.")
+def supportable_freshness(product: Product, context: Context) -> Iterator[Miss]:
+    latencies = [promise for promise in promises(product) if isinstance(promise, Latency)]
+    if not latencies:
+        return
+    promise = min(latencies, key=lambda latency: latency.window)
+    said = f"{product.key} promises data at most {show_duration(promise.window)} old"
+    for key in product.inputs:
+        age = _promised_age(other) if (other := context.mesh.declared(key)) else None
+        if age and age > promise.window:
+            fix = "Promise less, or ask its owner for more."
+            yield Miss(promise.place, f"{said}, but {key} may be {show_duration(age)} old. {fix}")
+    gap = _refresh_gap(product)
+    if gap and gap > promise.window and promise.calendar.weekdays == EVERY_DAY:
+        fix = "Promise less, or refresh it more often."
+        yield Miss(promise.place, f"{said}, but waits up to {show_duration(gap)} to refresh. {fix}")
+
+
+@policy(
+    "consumer-need", "warn", "It promises the `freshness` that each consumer needs.", shared=True
+)
+def consumer_need(product: Product, context: Context) -> Iterator[Miss]:
+    for consumer in context.mesh.consumers.get(product.key, ()):
+        need = consumer.entry.freshness
+        if need and (age := _promised_age(product)) and age > need:
+            yield Miss(
+                consumer.place,
+                f"{consumer.team} needs data at most {show_duration(need)} old, but {product.key} "
+                f"may be {show_duration(age)} old. Agree on one figure with {product.team}.",
+            )
+
+
+def _promised_age(product: Product) -> timedelta | None:
+    ages = (
+        promise.window if isinstance(promise, Latency) else timedelta(days=1)
+        for promise in promises(product)
+        if isinstance(promise, Latency | Deadline)
+    )
+    return min(ages, default=None)
+
+
+def _refresh_gap(product: Product) -> timedelta | None:
+    if product.settings.schedule:
+        return _longest_wait(product.settings.schedule)
+    frequencies = product.contract.slas_of(product.table, "frequency")
+    return None if product.inputs else next((sla.duration for sla in frequencies), None)
+
+
+@cache
+def _longest_wait(cron: str) -> timedelta | None:
+    try:
+        # From a Friday, so that a frequent schedule still shows its weekend.
+        runs = list(islice(CronSim(cron, datetime(2027, 1, 1, tzinfo=UTC)), 400))
+    except CronSimError:
+        return None  # loading reports it
+    return max((later - earlier for earlier, later in pairwise(runs)), default=None)
