@@ -131,6 +131,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("table_name", name=op.f("pk_published")),
     )
     op.create_table(
+        "reads",
+        sa.Column("table_name", sa.Text(), nullable=False),
+        sa.Column("team", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("table_name", "team", name=op.f("pk_reads")),
+    )
+    op.create_table(
         "sla_days",
         sa.Column("day", sa.Date(), nullable=False),
         sa.Column("table_name", sa.Text(), nullable=False),
