@@ -1,0 +1,248 @@
+import duckdb
+import pytest
+
+from dmesh_dagster.mesh.promises import promise_findings
+from dmesh_dagster.pipeline.sla.history import attainments
+from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, SUBSCRIPTIONS_CONTRACT, column, empty_mesh
+from tests.support.monitoring import Watch, at, now_option
+
+READINGS = "plant.readings_v1"  # NOW is Monday 2026-03-02 09:00 UTC
+
+
+def sla(property, value, unit=None, element=None, **custom):
+    entry = {"property": property, "value": value, "unit": unit}
+    entry["element"] = element and f"readings.{element}"
+    entry["customProperties"] = [{"property": key, "value": v} for key, v in custom.items()]
+    return {key: value for key, value in entry.items() if value}
+
+
+LATENCY = sla("latency", 30, "d")
+
+
+class Plant(Watch):
+    def define(self, *slas, time=None, kwh=None, **keys):
+        columns = [
+            column("site"),
+            column("at", **time or {"logical_type": "timestamp"}),
+            column("kwh", "integer", **kwh or {}),
+        ]
+        self.mesh.product(READINGS, columns, csv="", slaProperties=list(slas), **keys)
+
+    def write(self, *rows):
+        self.mesh.write("../readings.csv", "\n".join(["site,at,kwh", *rows, ""]))
+
+    def load(self, *rows, **after):
+        self.write(*rows)
+        return self.run(READINGS, **after)
+
+    def sla(self, name, **after):
+        return next(each for each in self.status(READINGS, **after).slas if each.name == name)
+
+
+@pytest.fixture
+def plant(folder, inbox):
+    return Plant(empty_mesh(folder, inbox.server_port))
+
+
+def test_a_stale_input_is_one_incident_for_all_that_is_made_from_it(mesh, watch, inbox):
+    mesh.consume("board", MRR, used_in=["Deck"])
+    watch.run()
+    assert not watch.monitor(days=2).sent
+    watch.monitor(days=2, minutes=1)
+    assert watch.incidents() == [(SUBSCRIPTIONS, "freshness")]
+    assert inbox.counts() == {"billing-oncall": 1, "finance-oncall": 1, "board-oncall": 1}
+    assert watch.status(MRR, days=2, minutes=1).health == "held back"
+    with duckdb.connect(watch.open().home / "mesh.duckdb", read_only=True) as dashboard:
+        rows = dashboard.sql(
+            "select table_name, is_stale, incident_id, published_at from dmesh.status"
+        )
+        assert rows.fetchall() == [(SUBSCRIPTIONS, True, 1, NOW), (MRR, True, 1, NOW)]
+
+    assert watch.run(SUBSCRIPTIONS, days=2, minutes=10) == {}
+    assert not watch.monitor(days=2, minutes=20).open  # it has a while to be rebuilt
+    watch.monitor(days=2, minutes=26)
+    assert watch.incidents() == [(MRR, "freshness")]
+
+
+def test_a_product_still_unpublished_after_one_window_is_a_breach(watch, inbox):
+    watch.monitor()
+    assert watch.status(SUBSCRIPTIONS, days=1).slas[0].state == "unknown"
+    watch.monitor(days=2, minutes=1)
+    assert "Never published" in inbox.to("billing-oncall")[0]
+
+
+def test_a_job_that_succeeds_on_stale_data_is_a_breach_and_the_future_is_not_fresh(plant, inbox):
+    plant.define(sla("latency", 6, "h", "at"))
+    assert plant.load("a,2026-03-02T01:00:00Z,1", "a,2026-03-02T12:00:00Z,1") == {READINGS: 1}
+    assert "newest at is 8 h old" in inbox.to("plant-oncall")[0]
+    assert "dated in the future" in inbox.to("plant-oncall")[0]
+    assert plant.monitor(hours=4).open
+    assert plant.load("a,2026-03-02T12:00:00Z,1", hours=4) == {}
+
+
+@pytest.mark.parametrize(
+    ("time", "cell", "hours"),
+    [
+        ({"logical_type": "date"}, "2026-03-01", 33),
+        (
+            {
+                "logical_type": "timestamp",
+                "logicalTypeOptions": {"timezone": False, "defaultTimezone": "Asia/Tokyo"},
+            },
+            "2026-03-02 16:00:00",
+            2,
+        ),
+    ],
+)
+def test_age_is_taken_in_the_declared_zone(plant, time, cell, hours):
+    plant.define(sla("latency", 2, "d", "at"), time=time)
+    plant.load(f"a,{cell},1")
+    assert plant.sla("latency_at").value == hours * 3600
+
+
+def test_a_weekday_feed_breaches_on_monday_and_not_at_the_weekend(plant):
+    deadline = sla("timeOfAvailability", "07:00 Europe/Stockholm", businessDays=True)
+    plant.define(sla("latency", 26, "h", businessDays=True), deadline)
+    plant.load("a,2026-03-27T01:00:00Z,1", days=25, hours=-4)  # Friday 06:00 there
+    for after in ({"days": 26}, {"days": 27}, {"days": 28, "hours": -4, "minutes": -1}):
+        assert not plant.monitor(**after).open
+    [incident] = plant.monitor(days=28, hours=-4).open  # Monday 07:00, now in summer time
+    assert "due by 07:00 Europe/Stockholm on 2026-03-30" in incident.details[0]
+    assert len(incident.details) == 1
+    assert plant.load("a,2026-03-27T01:00:00Z,1", days=28) == {}
+
+
+def test_a_deadline_with_an_element_needs_the_last_business_days_rows(plant):
+    plant.define(LATENCY, sla("timeOfAvailability", "10:00", element="at", businessDays=True))
+    plant.load("a,2026-02-26T23:00:00Z,1")
+    assert "2026-02-27 or later" in plant.monitor(hours=1).open[0].details[0]
+    assert plant.load("a,2026-02-27T08:00:00Z,1", hours=2) == {}
+
+
+def test_a_planned_pause_does_not_count(plant):
+    pause = {"from": "2026-03-02T10:00Z", "until": "2026-03-05T10:00Z", "reason": "New meters"}
+    plant.define(sla("latency", 2, "h"), settings={"monitoring": {"pauses": [pause]}})
+    plant.load("a,2026-03-02T01:00:00Z,1")
+    assert not plant.monitor(days=2).open
+    assert plant.sla("latency", days=2).message.endswith("New meters")
+    assert not plant.monitor(days=3, hours=2).open
+    assert plant.monitor(days=3, hours=2, minutes=1).open
+    assert plant.sla("latency", days=3, hours=2, minutes=1).attainment_percent == 100
+
+
+def test_reconciliation_catches_a_transform_that_drops_valid_rows(mesh, watch, inbox):
+    slas = [LATENCY, sla("correctness", 0.1, "percent")]
+    slas.append(sla("correctness", 0.5, "percent") | {"element": "subscriptions.cents"})
+    query = "select count(*) as row_count, sum(cents) as sum_cents from source.subscriptions"
+    mesh.update(SUBSCRIPTIONS_CONTRACT, slaProperties=slas)
+    mesh.configure(SUBSCRIPTIONS, **{"from": None}, monitoring={"reconcile": {"query": query}})
+    mesh.write("billing/subscriptions_v1.sql", "from source.subscriptions where status = 'ACTIVE'")
+    mesh.subscriptions(1000, grace=2)
+    watch.run(SUBSCRIPTIONS)
+    assert watch.status(SUBSCRIPTIONS).health == "unknown"
+    [incident] = watch.monitor().open
+    [detail] = incident.details
+    assert "row count differs from the source's by 0.2%: 1,000 here, 1,002 there" in detail
+    assert inbox.to("billing-oncall")
+
+    mesh.subscriptions(1000, grace=1)
+    watch.run(SUBSCRIPTIONS, hours=1)
+    assert not watch.monitor(hours=1).open
+    mesh.subscriptions(2000)
+    assert not watch.monitor(hours=9).open  # the source moving on is not a fault of the load
+
+
+def test_reconciliation_has_a_cadence_of_its_own_and_hides_sensitive_figures(plant):
+    agreement = sla("correctness", 1, "percent", "kwh", aggregate="max")
+    monitoring = {"reconcile": {"every": "6h"}}
+    plant.define(
+        LATENCY, agreement, kwh={"classification": "pii"}, settings={"monitoring": monitoring}
+    )
+    plant.load("a,2026-03-02T01:00:00Z,777")
+    plant.monitor()
+    plant.write("a,2026-03-02T01:00:00Z,888")
+    assert not plant.monitor(hours=5).open
+    [detail] = plant.monitor(hours=6).open[0].details
+    assert detail.startswith("max(kwh) differs from the source's by 12.5%. The contract")
+
+
+@pytest.mark.parametrize(
+    ("query", "why"),
+    [
+        ("select count(*) as n from source.readings", "no column row_count"),
+        ("select count(*) as row_count from 'readings.csv'", "could read files"),
+        ("select count(*) as row_count from source.other", "It can read source.readings"),
+        ("select 1 as row_count from range(2)", "must return one row"),
+    ],
+)
+def test_a_reconciliation_that_cannot_run_is_never_a_pass(plant, query, why):
+    settings = {"monitoring": {"reconcile": {"query": query}}}
+    plant.define(LATENCY, sla("correctness", 1, "percent"), settings=settings)
+    plant.load("a,2026-03-02T01:00:00Z,1")
+    [incident] = plant.monitor().open
+    assert why in incident.details[0]
+    assert plant.sla("row_count").state == "unknown"
+
+
+def test_a_site_or_a_day_that_did_not_arrive_is_named(plant):
+    sites = sla("completeness", 100, "percent", "site", expected=["a", "o'b"], within="1d")
+    days = sla("completeness", 100, "percent", "at", businessDays=True)
+    plant.define(sla("latency", 2, "d", "at"), sites, days)
+    rows = ["a,2026-02-25T08:00:00Z,1", "o'b,2026-02-27T08:00:00Z,1", "a,2026-03-02T08:00:00Z,1"]
+    plant.load(*rows)
+    assert plant.sla("arrival_site").message.endswith("Missing: o'b.")
+    assert plant.sla("arrival_at").message == "3 of 4 days of at have rows. Missing: 2026-02-26."
+    assert plant.incidents() == [(READINGS, "completeness")]
+    assert plant.load(*rows, "o'b,2026-03-02T07:00:00Z,1", "a,2026-02-26T08:00:00Z,1") == {}
+
+
+def test_half_a_file_is_outside_the_band_of_recent_loads(plant, inbox):
+    plant.define(LATENCY, sla("volume", 30, "percent"))
+    opened = [
+        bool(plant.load(*["a,2026-03-02T01:00:00Z,1"] * rows, hours=hour))
+        for hour, rows in enumerate((100, 120, 55, 105))
+    ]
+    assert opened == [False, False, True, False]
+    assert "55 rows, 50% fewer than the usual 110" in inbox.to("plant-oncall")[0]
+
+
+def test_availability_is_probed_and_time_that_was_not_is_unknown(plant, dmesh):
+    plant.define(LATENCY, sla("availability", 99.5, "percent"))
+    plant.load("a,2026-03-02T01:00:00Z,1")
+    [file] = (plant.open().home / "tables").rglob("*.parquet")
+    whole = file.read_bytes()
+    plant.monitor(minutes=10)
+    file.write_bytes(b"")
+    assert plant.monitor(minutes=15).open[0].cause == "availability"
+    file.write_bytes(whole)
+    assert not plant.monitor(minutes=20).open
+    plant.monitor(days=1)
+
+    with plant.open().state.connect() as connection:
+        total = attainments(connection, at(days=1))[READINGS, "availability"]
+    assert (total.met_seconds, total.breached_seconds) == (25 * 60, 5 * 60)
+    status = dmesh("status", "--format", "json", *now_option(days=1)).json
+    latency, availability = status["products"][0]["slas"]
+    assert availability["attainment_percent"] == pytest.approx(100 * 25 / 30)
+    assert availability["budget_left_percent"] == pytest.approx(100 * (1 - 5 / 216))
+    assert latency["p99_lag_seconds"] == 86_400
+    assert "kept 83.33% of the 30 min measured" in dmesh("status", *now_option(days=1)).out
+    assert plant.sla("availability", days=40).attainment_percent is None
+
+
+@pytest.mark.parametrize(
+    ("entry", "why"),
+    [
+        (sla("timeOfAvailability", "07:00 Europe/Stokholm"), "not a time zone"),
+        (sla("timeOfAvailability", "by breakfast"), "07:00 Europe/Stockholm"),
+        (sla("completeness", 100, "percent", "site"), "`expected` values"),
+        (sla("correctness", 1, "percent", "site"), "not a number"),
+        (sla("volume", 30, "percent", businessDays=["someday"]), "businessDays"),
+        (sla("volume", 30, "percent", holidays=["easter"]), "holidays"),
+        (sla("volume", 30, "percent", target="nan"), "target"),
+    ],
+)
+def test_an_sla_that_cannot_be_measured_says_why(plant, entry, why):
+    plant.define(LATENCY, entry)
+    [finding] = promise_findings(plant.mesh.open().products[READINGS])
+    assert why in finding.message
