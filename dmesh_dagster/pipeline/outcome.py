@@ -14,12 +14,26 @@ class Result(StrEnum):
     SKIPPED = "skipped"  # held back by an input
 
 
+class Fault(StrEnum):
+    """Where a failure lies, which decides who is told."""
+
+    CONTRACT = "contract"  # the product is not registered
+    SOURCE = "source"
+    TRANSFORM = "transform"
+    INPUT = "input"  # the transform failed on the data that it read
+    PLATFORM = "platform"
+    CRASH = "crash"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     table: str
     result: Result
     report: Report | None = None
     error: str | None = None  # why it failed or was skipped; safe to show
+    fault: Fault | None = None
+    held_by: str | None = None  # the input that a skipped product waits for
     snapshot_id: int | None = None
     rows: int | None = None  # in the table after the commit
-    refused_rows: Path | None = None
+    refused_batch: Path | None = None  # a folder of what was kept aside
+    refused_rows: Path | None = None  # in it, the offending rows with their reasons

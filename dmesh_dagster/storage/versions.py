@@ -26,11 +26,13 @@ class Version(_Record):
     run_id: str | None = None
     contract_version: str
     contract_file: str  # relative to the contracts folder
+    contract_table: str  # its name in the contract
     contract_digest: str
+    contract_since: int  # the first version that was judged by this contract
     rows: int = 0
     origin: int  # the number of the load that gave it its rows
     previous: int | None = None  # the origin of the version that that load replaced
-    cursor: str | None = None
+    cursor: dict[str, str] = {}  # the highest value loaded, by the column that it is in
     marks: dict[str, str] = {}  # such as degraded or provisional, each with its reason
     restated: tuple[str, ...] = ()  # published periods that it changed
     reason: str | None = None  # given by the person who asked for it
@@ -53,6 +55,12 @@ class Contents(_Record):
     @property
     def declared(self) -> tuple[StoredColumn, ...]:
         return tuple(column for column in self.columns if column.name not in STAMPS)
+
+
+class Publication(_Record):
+    version: Version
+    contract: str  # its text
+    contents: Contents
 
 
 def digest(contract_text: str) -> str:

@@ -1,11 +1,49 @@
 """How a domain builds its products."""
 
-from typing import Literal
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from dmesh_dagster.mesh.settings.base import Settings
-from dmesh_dagster.mesh.settings.monitoring import Monitoring
+from dmesh_dagster.mesh.settings.monitoring import Interval, Monitoring
+
+_CRON_WORDS = {
+    "hourly": "0 * * * *",
+    "daily": "0 0 * * *",
+    "weekly": "0 0 * * 0",
+    "monthly": "0 0 1 * *",
+}
+
+
+def _check_cron(text: str) -> str:
+    text = _CRON_WORDS.get(text.removeprefix("@"), text)
+    with suppress(CronSimError):
+        if len(text.split()) == 5 and next(CronSim(text, datetime.now(UTC)), None):
+            return text
+    raise ValueError(f"{text!r} is not a cron expression that ever fires, such as '0 5 * * *'.")
+
+
+Cron = Annotated[str, AfterValidator(_check_cron)]
+Unit = Literal["hour", "day", "month", "year"]
+
+
+class DeleteMarker(Settings):
+    column: str
+    """A boolean column, or a time that is set on deletion. The contract need not declare it."""
+    value: str | None = None
+    """For a column of any other type, the value that means deleted."""
+
+
+class Partitions(Settings):
+    period: Unit = "day"
+    """What a date or timestamp in the contract's partition key is cut into, in UTC."""
+    start: date | None = None
+    """The first period, for backfills in Dagster."""
+    ceiling: PositiveInt | None = None
+    """The most partitions that the table should have. Loads warn from 80% of it."""
 
 
 class ProductSettings(Settings):
@@ -13,11 +51,45 @@ class ProductSettings(Settings):
     """The source to load. Without it, the .sql or .py file of the product's name builds it."""
     inputs: tuple[str, ...] = ()
     """What a .py product reads: tables, and source.<name>."""
-    mode: Literal["replace"] = "replace"
+    mode: Literal["replace", "append", "merge", "partition"] = "replace"
     """What a batch does to the published table."""
-    schedule: str | None = None
+    schedule: Cron | None = None
     """A cron expression, in UTC."""
     allow_empty: bool = False
-    """Whether an empty batch may replace a table that has rows."""
+    """Whether an empty batch may replace a table, or a period, that has rows."""
+    cursor: str | None = None
+    """A column that only grows. Rows below its highest published value are not loaded."""
+    lookback: Annotated[NonNegativeInt | Interval, Field(union_mode="left_to_right")] | None = None
+    """How far below the cursor to look for late rows: a duration, or a number for a number."""
+    corrects: str | None = None
+    """In append mode, the column in which a correction names the key of an earlier event."""
+    delete_marker: DeleteMarker | None = None
+    """In merge mode, what marks a row as the deletion of its key."""
+    partitions: Partitions = Partitions()
+    """How the contract's partition key divides the table."""
+    recheck_history: str | None = None
+    """A contract version whose rules old rows must keep too. The platform team approves it."""
+    delete_after_retention: bool = False
+    """Whether maintenance deletes rows older than the contract's `retention`."""
+    timeout: Interval = timedelta(hours=2)
+    """How long building and checking a batch may take."""
+    retries: NonNegativeInt = 3
+    """How many more times a passing fault, such as a lost connection, is tried."""
+    retry_after: Interval = timedelta(seconds=5)
+    """The wait before the first retry. Each later one waits twice as long."""
     monitoring: Monitoring = Monitoring()
     """How the contract's SLAs are measured."""
+
+    @model_validator(mode="after")
+    def _settings_suit_the_mode(self) -> Self:
+        modes = {
+            "cursor": ("append", "merge"),
+            "corrects": ("append",),
+            "delete_marker": ("merge",),
+        }
+        for name, suited in modes.items():
+            if getattr(self, name) and self.mode not in suited:
+                raise ValueError(f"`{name}` needs `mode: {'` or `mode: '.join(suited)}`.")
+        if self.lookback is not None and not self.cursor:
+            raise ValueError("`lookback` needs a `cursor`.")
+        return self

@@ -36,7 +36,7 @@ attempts = Table(
     Column("snapshot_id", BigInteger),
     Column("report", JSON(none_as_null=True)),
     Column("error", Text),
-    Column("fault", Text),  # of a failure: source, transform, input, platform or crash
+    Column("fault", Text),  # where a failure lies
     Column("held_by", Text),  # the input that a skipped product waits for
     Column("refused_batch", Text),  # its folder, relative to the home
     Column("alerted", Boolean, nullable=False, default=False, index=True),
@@ -66,3 +66,10 @@ def latest(connection: Connection, key: str) -> Row[Any] | None:
 def of_run(connection: Connection, run_id: str) -> Sequence[Row[Any]]:
     query = select(attempts).where(attempts.c.run_id == run_id)
     return connection.execute(query.order_by(attempts.c.id)).all()
+
+
+def note_verdict(connection: Connection, key: str, report: object) -> None:
+    """Kept for whichever process records the commit that follows."""
+    connection.execute(
+        under_way.update().where(under_way.c.table_name == key).values(report=report)
+    )

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, Index, Integer, Table, Text, select
+from sqlalchemy import Column, ColumnElement, Connection, Index, Integer, Table, Text, func, select
 
 from dmesh_dagster.storage.state.schema import insert_new, metadata
 
@@ -55,7 +55,9 @@ class Entry:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Entry":
-        return cls(**{**data, "details": _canonical(data["details"])})
+        return cls(
+            **{**data, "number": int(data["number"]), "details": _canonical(data["details"])}
+        )
 
 
 def timestamp(moment: datetime) -> str:
@@ -90,22 +92,31 @@ def entries(
         yield Entry(*row)
 
 
-def head(connection: Connection) -> tuple[int, str]:
-    """The number and hash of the last entry that was written."""
-    row = connection.execute(select(audit_head.c.number, audit_head.c.hash)).first()
-    return (row.number, row.hash) if row else (0, START)
+def verify(connection: Connection, exported: Sequence[Entry] = ()) -> tuple[int, str, list[str]]:
+    """The last entry's number and hash, and what was edited or removed."""
+    newest = select(func.coalesce(func.max(audit_log.c.number), 0)).scalar_subquery()
+    head = (select(column).scalar_subquery() for column in (audit_head.c.number, audit_head.c.hash))
+    # One statement, so that an entry that is being appended is in all of it or none.
+    stored, number, last_hash = connection.execute(select(newest, *head)).one()
+    number, last_hash = number or 0, last_hash or START
+    known = {number: last_hash} | {entry.number: entry.hash for entry in exported}
+    found = list(_faults(entries(connection, audit_log.c.number <= stored), known))
+    if stored > number:
+        found.append(f"Entry {number + 1} was not written by dmesh.")
+    return number, last_hash, found + [f"In the export: {each}" for each in _faults(exported, {})]
 
 
-def faults(log: Iterable[Entry], known: Mapping[int, str]) -> Iterator[str]:
+def _faults(log: Iterable[Entry], known: Mapping[int, str]) -> Iterator[str]:
     """What was edited or removed. `known` gives hashes, by number, that the log must hold."""
-    number, before = 0, START
+    number, before, rewritten = 0, START, False
     for entry in log:
         fields = (entry.number, entry.at, entry.kind, entry.subject, entry.details)
         if entry.number != number + 1:
             yield _removed(number + 1, entry.number - 1)
         elif entry.hash != _hash(before, *fields):
             yield f"Entry {entry.number} was edited."
-        elif entry.hash != known.get(entry.number, entry.hash):
+        elif not rewritten and entry.hash != known.get(entry.number, entry.hash):
+            rewritten = True  # every later hash differs too
             yield f"Entry {entry.number}, or one before it, was rewritten."
         number, before = entry.number, entry.hash
     if max(known, default=0) > number:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import Column, Connection, Table, Text, select
 
 from dmesh_dagster.storage.state.schema import metadata, upsert
-from dmesh_dagster.storage.versions import Contents, Version
+from dmesh_dagster.storage.versions import Contents, Publication, Version
 
 published = Table(
     "published",
@@ -24,20 +24,22 @@ def versions(connection: Connection, keys: Collection[str] | None = None) -> dic
     return {key: Version.model_validate_json(text) for key, text in connection.execute(query)}
 
 
-def contents(connection: Connection, key: str) -> Contents | None:
-    text = connection.scalar(select(published.c.contents).where(published.c.table_name == key))
-    return Contents.model_validate_json(text) if text else None
+def read(connection: Connection, key: str) -> Publication | None:
+    row = connection.execute(select(published).where(published.c.table_name == key)).first()
+    if row is None:
+        return None
+    return Publication(
+        version=Version.model_validate_json(row.version),
+        contract=row.contract,
+        contents=Contents.model_validate_json(row.contents),
+    )
 
 
-def contract_text(connection: Connection, key: str) -> str | None:
-    return connection.scalar(select(published.c.contract).where(published.c.table_name == key))
-
-
-def save(connection: Connection, version: Version, contract: str, stored: Contents) -> None:
+def save(connection: Connection, publication: Publication) -> None:
     row = {
-        "table_name": version.table,
-        "version": version.model_dump_json(),
-        "contract": contract,
-        "contents": stored.model_dump_json(),
+        "table_name": publication.version.table,
+        "version": publication.version.model_dump_json(),
+        "contract": publication.contract,
+        "contents": publication.contents.model_dump_json(),
     }
     upsert(connection, published, row)

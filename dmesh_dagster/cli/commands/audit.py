@@ -1,0 +1,114 @@
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dmesh_dagster.cli.options import Format, FormatOption, MeshOption, print_json, read_now
+from dmesh_dagster.errors import DmeshError, location
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from dmesh_dagster.storage.state.audit import Entry
+
+command = typer.Typer()
+
+
+@command.callback(invoke_without_command=True)
+def audit(
+    context: typer.Context,
+    table: Annotated[str | None, typer.Option(help="Only entries about this table.")] = None,
+    kind: Annotated[str | None, typer.Option(help="Only this kind, such as refusal.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Only from this time.")] = None,
+    last: Annotated[int, typer.Option(min=1, help="How many of the newest to list.")] = 50,
+    format: FormatOption = Format.TEXT,
+    mesh: MeshOption = None,
+) -> None:
+    """List, export or verify the hash-chained log of what the mesh did."""
+    if context.invoked_subcommand:
+        context.obj = mesh
+        return
+    from dmesh_dagster.cli.rows import print_table
+    from dmesh_dagster.storage.state.audit import audit_log, entries, timestamp
+
+    wanted = [audit_log.c.subject == table] if table else []
+    wanted += [audit_log.c.kind == kind] if kind else []
+    wanted += [audit_log.c.at >= timestamp(read_now(since, "--since"))] if since else []
+    with _connect(mesh) as connection:
+        found = list(entries(connection, *wanted, last=last))
+    if format is Format.JSON:
+        print_json({"entries": [entry.to_json() for entry in found]})
+    elif found:
+        rows = ((e.number, e.at[:19].replace("T", " "), e.kind, e.subject, _gist(e)) for e in found)
+        print_table(("entry", "time (UTC)", "kind", "subject", "details"), rows)
+    else:
+        typer.echo("The log has no such entries." if wanted else "The log is empty.")
+
+
+@command.command()
+def export(context: typer.Context, mesh: MeshOption = None) -> None:
+    """Print the whole log as JSON Lines. Keep a copy where the mesh cannot write."""
+    from dmesh_dagster.storage.state.audit import entries
+
+    with _connect(mesh or context.obj) as connection:
+        for entry in entries(connection):
+            typer.echo(json.dumps(entry.to_json()))
+
+
+@command.command()
+def verify(
+    context: typer.Context,
+    against: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="An earlier export, which shows a rewritten chain too."),
+    ] = None,
+    format: FormatOption = Format.TEXT,
+    mesh: MeshOption = None,
+) -> None:
+    """Find entries that were edited or removed. Exit 1 if there are any."""
+    from dmesh_dagster.storage.state.audit import verify
+
+    with _connect(mesh or context.obj) as connection:
+        number, last_hash, faults = verify(connection, list(_exported(against)) if against else [])
+    if format is Format.JSON:
+        print_json({"sound": not faults, "entries": number, "hash": last_hash, "faults": faults})
+    else:
+        sound = f"✓ All {number:,} entries are as they were written. Last hash: {last_hash}"
+        typer.echo("\n".join(f"✗ {fault}" for fault in faults) or sound)
+    raise typer.Exit(1 if faults else 0)
+
+
+def _connect(option: Path | None) -> "Connection":
+    from dmesh_dagster.mesh.locate import find_root
+    from dmesh_dagster.pipeline.workspace import Workspace
+
+    return Workspace.open(find_root(option), read_now(None)).state.connect()
+
+
+def _gist(entry: "Entry") -> str:
+    from dmesh_dagster.cli.rows import as_text
+
+    details = entry.to_json()["details"]
+    if not isinstance(details, dict):
+        return entry.details
+    shown = (item for item in details.items() if item[1] not in (None, [], {}))
+    return ", ".join(f"{k}: {as_text(v)}" for k, v in shown if not k.endswith("_id"))
+
+
+def _exported(file: Path) -> Iterator["Entry"]:
+    from dmesh_dagster.contracts.document import decode
+    from dmesh_dagster.storage.state.audit import Entry
+
+    lines = [
+        (n, line) for n, line in enumerate(decode(file.read_bytes()).split("\n"), 1) if line.strip()
+    ]
+    if not lines:
+        raise DmeshError(f"{location(file)} is empty, so it proves nothing.")
+    for number, line in lines:
+        try:
+            yield Entry.from_json(json.loads(line))
+        except (ValueError, TypeError, KeyError):
+            cause = "This is not a line of `dmesh audit export`."
+            raise DmeshError(cause, file=file, line=number) from None

@@ -1,0 +1,39 @@
+"""What consumers are told when a version changes what they had already read."""
+
+from sqlalchemy import Connection
+
+from dmesh_dagster.storage.state.announcements import announcements
+from dmesh_dagster.storage.versions import Version
+
+_MOST_PERIODS = 10
+
+
+def announce(connection: Connection, version: Version) -> None:
+    messages = {}
+    reason = f" Reason: {version.reason}" if version.reason else ""
+    if version.action == "rollback":
+        messages["was rolled back"] = (
+            f"It holds the {version.rows:,} rows that were published at "
+            f"{version.published_at:%Y-%m-%d %H:%M} UTC again. "
+            f"Figures read since then may change.{reason}"
+        )
+    if version.action == "release":
+        messages["was released with known faults"] = (
+            f"{version.marks['degraded']} It shows as degraded until its next clean load."
+        )
+    if periods := version.restated:
+        more = len(periods) - _MOST_PERIODS
+        listed = ", ".join(periods[:_MOST_PERIODS]) + (f" and {more} more" if more > 0 else "")
+        messages["was restated"] = (
+            f"Rows that were already published have changed for {listed}. "
+            "Figures taken from them may change."
+        )
+    for title, body in messages.items():
+        connection.execute(
+            announcements.insert().values(
+                table_name=version.table,
+                at=version.committed_at,
+                title=f"{version.table} {title}",
+                body=body,
+            )
+        )

@@ -1,0 +1,198 @@
+"""Around a load: whether it may start, and the record of how it ended."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import duckdb
+from sqlalchemy.exc import DBAPIError
+
+from dmesh_dagster.checks.report import Report
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.engines.duckdb import describe_error
+from dmesh_dagster.errors import DmeshError, PassingError
+from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.pipeline import hooks
+from dmesh_dagster.pipeline.commits import end_work, settle, writing
+from dmesh_dagster.pipeline.load import Load, LoadFailure
+from dmesh_dagster.pipeline.outcome import Fault, Outcome, Result
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.locks import Busy
+from dmesh_dagster.storage.state import attempts, audit
+
+_EXPECTED = (DmeshError, OSError, duckdb.Error, DBAPIError)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    ws: Workspace
+    key: str
+    started_at: datetime
+    clock: Callable[[], datetime]
+    run_id: str | None = None
+    partition: str | None = None
+    progress: Callable[[str], None] = lambda step: None
+
+    def run(self, steps: Callable[[Load], Outcome]) -> Outcome:
+        """Runs the steps with the table locked. Whatever happens, one attempt is recorded."""
+        if obstacle := self._obstacle():
+            return self.record(obstacle)
+        product, outcome = self.ws.mesh.products[self.key], None
+        try:
+            with writing(
+                self.ws,
+                self.key,
+                self.started_at,
+                seconds=product.settings.timeout.total_seconds(),
+                waiting=lambda: self.progress("waiting for another run of this product"),
+                run_id=self.run_id,
+                partition=self.partition,
+            ) as writer:
+                now = self.clock()
+                for choose in hooks.IN_FORCE:
+                    product = choose(self.ws, product, now)
+                load = Load(
+                    writer=writer,
+                    product=product,
+                    now=now,
+                    clock=self.clock,
+                    run_id=self.run_id,
+                    partition=self.partition,
+                    progress=self.progress,
+                )
+                outcome = self._finish(load, steps)
+        except _EXPECTED as error:
+            if outcome:  # only the views are behind, and the next command tries them again
+                return replace(outcome, error=outcome.error or _describe(error))
+            return self.record(self._failure(error), ends_work=False)
+        return outcome
+
+    def _finish(self, load: Load, steps: Callable[[Load], Outcome]) -> Outcome:
+        try:
+            outcome = steps(load)
+        except _EXPECTED as error:
+            settle(self.ws, self.ws.tables.open(self.key))  # the commit may have gone through
+            with self.ws.state.connect() as connection:
+                last = attempts.latest(connection, self.key)
+            if self.ws.version(self.key) == load.previous or last is None:
+                outcome = self._failure(error)
+            else:
+                outcome = published(load, Report.from_json(last.report))
+        finally:
+            load.close()
+        return (
+            outcome if outcome.result is Result.PUBLISHED else self.record(outcome, ends_work=True)
+        )
+
+    def record(self, outcome: Outcome, *, ends_work: bool = False) -> Outcome:
+        product, report = self.ws.mesh.products.get(self.key), outcome.report
+        kept, now = outcome.refused_batch, self.clock()
+        row = {
+            "table_name": self.key,
+            "result": outcome.result,
+            "started_at": self.started_at,
+            "finished_at": now,
+            "run_id": self.run_id,
+            "partition": self.partition,
+            "contract_version": product and product.contract.version,
+            "batch_rows": report and report.rows,
+            "report": report and report.to_json(),
+            "error": outcome.error,
+            "fault": outcome.fault,
+            "held_by": outcome.held_by,
+            "refused_batch": kept and kept.relative_to(self.ws.home).as_posix(),
+        }
+        try:
+            with self.ws.state.begin() as connection:
+                connection.execute(attempts.attempts.insert().values(row))
+                if ends_work:
+                    end_work(connection, self.key)
+                if report:
+                    details = {
+                        name: row[name] for name in ("run_id", "contract_version", "batch_rows")
+                    }
+                    audit.append(connection, "refusal", self.key, details | _broken(report), now)
+        except DBAPIError as error:
+            raise DmeshError(f"{self.key} was not published. {_describe(error)}") from None
+        return outcome
+
+    def _failure(self, error: Exception) -> Outcome:
+        fault = Fault.SOURCE if isinstance(error, PassingError | Busy) else Fault.PLATFORM
+        fault = error.fault if isinstance(error, LoadFailure) else fault
+        return Outcome(table=self.key, result=Result.FAILED, error=_describe(error), fault=fault)
+
+    def _obstacle(self) -> Outcome | None:
+        if entry := self.ws.mesh.unregistered.get(self.key):
+            errors = "\n".join(f"{each.place}: {each.message}" for each in entry.errors)
+            return Outcome(table=self.key, result=Result.FAILED, error=errors, fault=Fault.CONTRACT)
+        product = self.ws.require(self.key)
+        if product.build is None:
+            raise DmeshError(f"dmesh does not build {self.key}, so there is nothing to run.")
+        reasons = ((key, _why_not_ready(self.ws, key)) for key in product.inputs)
+        for key, reason in (*reasons, *_missing_targets(self.ws, product)):
+            if reason:
+                return held_back(self.key, key, reason)
+        return None
+
+
+def published(load: Load, report: Report) -> Outcome:
+    version = load.ws.version(load.product.key)
+    assert version is not None
+    return Outcome(
+        table=version.table,
+        result=Result.PUBLISHED,
+        report=report,
+        snapshot_id=version.snapshot_id,
+        rows=version.rows,
+    )
+
+
+def held_back(key: str, held_by: str, reason: str) -> Outcome:
+    error = f"Held back, as {held_by} {reason}."
+    return Outcome(table=key, result=Result.SKIPPED, error=error, held_by=held_by)
+
+
+def _why_not_ready(ws: Workspace, key: str) -> str | None:
+    if key not in ws.mesh.products:
+        return "is not registered"
+    with ws.state.connect() as connection:
+        last = attempts.latest(connection, key)
+    version = ws.version(key)
+    # A rollback is the owner's word that what it restored is fit to use.
+    restored = (
+        version
+        and version.action == "rollback"
+        and last
+        and version.committed_at >= last.finished_at
+    )
+    if last and last.result != Result.PUBLISHED and not restored:
+        return "failed" if last.result == Result.FAILED else f"was {last.result}"
+    return None if version else "has not been published"
+
+
+def _missing_targets(ws: Workspace, product: Product) -> list[tuple[str, str]]:
+    """A blocking relationship must not go unchecked for want of a first version of its target."""
+    return [
+        (key, "has not been published, and a relationship points at it")
+        for position, key in product.references.items()
+        if key != product.key
+        and product.table.relationships[position].severity is Severity.ERROR
+        and (
+            key in ws.mesh.unregistered or (key in ws.mesh.products and ws.mesh.products[key].build)
+        )
+        and ws.version(key) is None
+    ]
+
+
+def _broken(report: Report) -> dict[str, object]:
+    """No values: nothing can be erased from the log."""
+    errors = (each for each in report.violations if each.severity is Severity.ERROR)
+    return {"broken": [{"column": v.column, "rule": v.rule, "count": v.count} for v in errors]}
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, duckdb.Error):
+        return describe_error(error)
+    if isinstance(error, DBAPIError):
+        return f"The state database or the catalog failed: {str(error.orig).strip()}"
+    return str(error)

@@ -1,0 +1,181 @@
+"""Changing a table: one writer at a time, one Iceberg commit, then everything that follows it.
+
+Iceberg is the truth. State and views are brought up to it by `settle`, which is the same whether
+it runs straight after the commit or in the next process after a crash.
+"""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from secrets import randbits
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from sqlalchemy import Connection, Row, select
+
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.pipeline.announcing import announce
+from dmesh_dagster.pipeline.outcome import Fault, Result
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.home import is_scratch
+from dmesh_dagster.storage.locks import Busy
+from dmesh_dagster.storage.state import audit, published
+from dmesh_dagster.storage.state.attempts import attempts, under_way
+from dmesh_dagster.storage.state.schema import upsert
+from dmesh_dagster.storage.versions import Publication, Version
+
+if TYPE_CHECKING:
+    from pyiceberg.manifest import DataFile
+
+    from dmesh_dagster.storage.layout import Layout
+    from dmesh_dagster.storage.tables import StoredTable
+
+_LOADS = ("load", "release")
+_LOGGED = {
+    "number",
+    "snapshot_id",
+    "rows",
+    "contract_version",
+    "run_id",
+    "marks",
+    "restated",
+    "reason",
+}
+_KILLED = "The process ended before this load did, so nothing was published. Run it again."
+
+
+@dataclass(frozen=True)
+class Writer:
+    """The right to change one table."""
+
+    ws: Workspace
+    table: "StoredTable"
+    previous: Publication | None
+    scratch: Path  # a folder that is emptied afterwards
+
+    def next_version(self, base: Version | None, **fields: Any) -> Version:
+        """The version to commit: `base` with these fields changed."""
+        number = self.previous.version.number + 1 if self.previous else 1
+        fresh = {"number": number, "snapshot_id": randbits(63), "run_id": None, "reason": None}
+        return Version(**{**dict(base or ()), **fresh, "restated": (), **fields})
+
+    def commit(
+        self, version: Version, contract: str, layout: "Layout", files: Sequence["DataFile"]
+    ) -> None:
+        version = version.model_copy(update={"rows": sum(file.record_count for file in files)})
+        kept = self.table.versions
+        expired = kept[: max(len(kept) + 1 - self.ws.storage.keep_versions, 0)]
+        self.table.commit(version, contract, layout, files, expired)
+        settle(self.ws, self.table)
+
+
+@contextmanager
+def writing(
+    ws: Workspace,
+    key: str,
+    now: datetime,
+    *,
+    seconds: float = 600,
+    waiting: Callable[[], None] = lambda: None,
+    **load: object,
+) -> Iterator[Writer]:
+    """`load` holds the `under_way` columns of a load, whose caller must record how it ended."""
+    with ws.locks.hold(key, seconds=seconds, waiting=waiting):
+        table = _recover(ws, key, now)
+        with ws.state.begin() as connection:
+            row = {"table_name": key, "started_at": now, "is_load": bool(load), **load}
+            upsert(connection, under_way, row)
+        scratch = _staging(ws, key) / uuid4().hex
+        try:
+            scratch.mkdir(mode=0o700, parents=True)
+            yield Writer(ws, table, ws.publication(key), scratch)
+        finally:
+            shutil.rmtree(scratch.parent, ignore_errors=True)
+        with ws.state.begin() as connection:
+            end_work(connection, key)
+        ws.refresh_views([key])
+
+
+def settle(ws: Workspace, table: "StoredTable") -> bool:
+    """Records the table's current version, if the state lacks it, and says whether it did."""
+    version, known = table.current, ws.version(table.key)
+    if known and (version is None or version.number < known.number):
+        if version is None and is_scratch(ws.home):
+            return False  # it is production's
+        raise DmeshError(
+            f"The catalog has lost version {known.number} of {table.key}.",
+            fix="Restore the catalog from a backup, or run `dmesh repair`.",
+        )
+    if version is None or version == known:
+        return False
+    publication = table.publication(version)
+    with ws.state.begin() as connection:
+        published.save(connection, publication)
+        kind = "publication" if version.action == "load" else version.action
+        audit.append(
+            connection, kind, table.key, version.model_dump(include=_LOGGED), version.committed_at
+        )
+        announce(connection, version)
+        if version.action in _LOADS:
+            _record_publication(connection, version, end_work(connection, table.key))
+    return True
+
+
+def end_work(connection: Connection, key: str) -> Row[Any] | None:
+    done = under_way.delete().where(under_way.c.table_name == key)
+    return connection.execute(done.returning(under_way)).first()
+
+
+def finish_abandoned(ws: Workspace, now: datetime) -> None:
+    with ws.state.connect() as connection:
+        keys = connection.scalars(select(under_way.c.table_name)).all()
+    for key in keys:
+        with suppress(Busy), ws.locks.hold(key, seconds=0):  # its writer is alive if it is busy
+            _recover(ws, key, now)
+
+
+def _recover(ws: Workspace, key: str, now: datetime) -> "StoredTable":
+    table = ws.tables.open(key)
+    settle(ws, table)
+    shutil.rmtree(_staging(ws, key), ignore_errors=True)
+    with ws.state.begin() as connection:
+        if (work := end_work(connection, key)) and work.is_load:
+            connection.execute(
+                attempts.insert().values(
+                    table_name=key,
+                    result=Result.FAILED,
+                    started_at=work.started_at,
+                    finished_at=max(now, work.started_at),
+                    run_id=work.run_id,
+                    partition=work.partition,
+                    error=_KILLED,
+                    fault=Fault.CRASH,
+                )
+            )
+    return table
+
+
+def _record_publication(connection: Connection, version: Version, work: Row[Any] | None) -> None:
+    report = work.report if work else None
+    connection.execute(
+        attempts.insert().values(
+            table_name=version.table,
+            result=Result.PUBLISHED,
+            started_at=work.started_at if work else version.committed_at,
+            finished_at=version.committed_at,
+            run_id=version.run_id,
+            partition=work.partition if work else None,
+            contract_version=version.contract_version,
+            batch_rows=report["rows"] if report else None,
+            rows=version.rows,
+            snapshot_id=version.snapshot_id,
+            report=report,
+        )
+    )
+
+
+def _staging(ws: Workspace, key: str) -> Path:
+    return ws.home / "staging" / key

@@ -1,0 +1,25 @@
+"""Where other features take part in a load. Each tuple runs in order."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+
+from dmesh_dagster.checks.report import Violation
+from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.pipeline.load import Load
+from dmesh_dagster.pipeline.workspace import Workspace
+
+# Choose the contract to publish under, where today's is not yet in force.
+IN_FORCE: tuple[Callable[[Workspace, Product, datetime], Product], ...] = ()
+
+# Before anything is built. A blocking violation refuses the load.
+GUARDS: tuple[Callable[[Load], Iterable[Violation]], ...] = ()
+
+# Take rows out of the staged batch, before it is judged or kept aside.
+FILTERS: tuple[Callable[[Load, Batch], Batch], ...] = ()
+
+# Judge the batch, beside its contract.
+CHECKS: tuple[Callable[[Load, Batch], Iterable[Violation]], ...] = ()
+
+# Label the new version, each label with its reason.
+MARKS: tuple[Callable[[Load], Mapping[str, str]], ...] = ()

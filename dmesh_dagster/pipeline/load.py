@@ -1,0 +1,171 @@
+"""One attempt to publish a product: what each of its steps works with."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from threading import Thread
+from typing import TypeVar
+
+from duckdb import DuckDBPyConnection
+
+from dmesh_dagster.checks.groups import TABLE_GROUP, group_table
+from dmesh_dagster.checks.report import ValueCount, Violation
+from dmesh_dagster.contracts.durations import show_duration
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.engines.duckdb import explained
+from dmesh_dagster.engines.sql import quote_name, quote_text
+from dmesh_dagster.errors import DmeshError, PassingError
+from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.pipeline.commits import Writer
+from dmesh_dagster.pipeline.outcome import Fault
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.versions import Version
+
+T = TypeVar("T")
+_MOST_VALUES = 5
+
+
+class LoadFailure(DmeshError):
+    def __init__(self, error: DmeshError, fault: Fault) -> None:
+        super().__init__(error.cause, fix=error.fix, file=error.file, line=error.line)
+        self.fault = fault
+
+
+@contextmanager
+def blamed_on(fault: Fault, doing: str) -> Iterator[None]:
+    try:
+        with explained(doing):
+            yield
+    except (LoadFailure, PassingError):
+        raise
+    except DmeshError as error:
+        full = "No space left on device" in str(error)
+        raise LoadFailure(error, Fault.PLATFORM if full else fault) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load:
+    writer: Writer
+    product: Product
+    now: datetime  # when it began to read
+    clock: Callable[[], datetime]
+    run_id: str | None = None
+    partition: str | None = None  # the one period to load
+    progress: Callable[[str], None] = lambda step: None
+    # Queries for rows that broke a rule of the whole table, each with its `_reasons`.
+    offending: list[str] = field(default_factory=list)
+    _connections: list[DuckDBPyConnection] = field(default_factory=list)
+
+    @property
+    def ws(self) -> Workspace:
+        return self.writer.ws
+
+    @property
+    def previous(self) -> Version | None:
+        return self.writer.previous.version if self.writer.previous else None
+
+    @property
+    def folder(self) -> Path:
+        return self.writer.scratch
+
+    @cached_property
+    def con(self) -> DuckDBPyConnection:
+        return self.connect()
+
+    def connect(self, team: str | None = None, tables: Iterable[str] = ()) -> DuckDBPyConnection:
+        """A connection that the timeout interrupts, and that is closed with the load."""
+        self._connections.append(self.ws.connect(team, tables, self.folder))
+        return self._connections[-1]
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.pop().close()
+
+    def in_time(self, work: Callable[[], T]) -> T:
+        """Runs `work` in a thread, which is left behind if it overruns and cannot be stopped."""
+        results: list[T] = []
+        errors: list[BaseException] = []
+
+        def run() -> None:
+            try:
+                results.append(work())
+            except BaseException as error:
+                errors.append(error)
+
+        thread, limit = Thread(target=run, daemon=True), self.product.settings.timeout
+        try:
+            with redirect_stdout(sys.stderr):  # a transform's prints must not end up in JSON
+                thread.start()
+                thread.join(limit.total_seconds())
+        finally:
+            if overran := thread.is_alive():
+                self._abandon(thread)
+        if overran:
+            cause = f"The load was stopped after {show_duration(limit)}."
+            error = DmeshError(cause, fix="If it needs longer, raise `timeout` in domain.yaml.")
+            raise LoadFailure(
+                error, Fault.SOURCE if self.product.settings.source else Fault.TRANSFORM
+            )
+        if errors:
+            raise errors[0]
+        return results[0]
+
+    def _abandon(self, thread: Thread) -> None:
+        for con in self._connections:
+            con.interrupt()
+        thread.join(1)
+        if thread.is_alive():
+            self._connections.clear()  # closing one would wait for its query
+
+    def violation(
+        self, rule: str, message: str, *, severity: Severity = Severity.ERROR
+    ) -> Violation:
+        """One that concerns the whole batch."""
+        table = self.product.table
+        return Violation(
+            table=table.name,
+            column=None,
+            rule=rule,
+            severity=severity,
+            count=None,
+            message=message,
+            check=TABLE_GROUP,
+            place=table.place,
+        )
+
+    def offenders(
+        self, rule: str, columns: tuple[str, ...], rows: str, fault: str
+    ) -> Iterator[Violation]:
+        """A violation if the query `rows` has any. Each of them "holds {fault}"."""
+        table = self.product.table
+        value = f"concat_ws(', ', {', '.join(map(quote_name, columns))})"
+        found = self.con.execute(
+            f"SELECT {value}, count(*), sum(count(*)) OVER () FROM ({rows}) "
+            f"GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {_MOST_VALUES}"
+        ).fetchall()
+        if not found:
+            return
+        self.offending.append(
+            f"SELECT *, {quote_text(f'{rule}: {fault}')} AS _reasons FROM ({rows})"
+        )
+        declared = [table.column(name) for name in columns]
+        hidden = any(column is None or column.sensitive for column in declared)
+        values = () if hidden else tuple(ValueCount(text, count) for text, count, _ in found)
+        shown = f": {', '.join(repr(each.value) for each in values)}" if values else ""
+        groups, count = group_table(table), found[0][2]
+        group = groups.key if len(columns) > 1 else groups.columns.get(columns[0])
+        yield Violation(
+            table=table.name,
+            column=", ".join(columns),
+            rule=rule,
+            severity=Severity.ERROR,
+            count=count,
+            message=f"{count:,} {'row holds' if count == 1 else 'rows hold'} {fault}{shown}.",
+            check=(group or groups.table).name,
+            values=values,
+            place=(declared[0] or table).place,
+        )

@@ -1,0 +1,146 @@
+"""A person's query over the published tables, as one team may see them."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import duckdb
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+from dmesh_dagster.contracts.suggest import hint
+from dmesh_dagster.engines.duckdb import lock_down
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.pipeline import serving
+from dmesh_dagster.pipeline.operations.history import find_version
+from dmesh_dagster.pipeline.sandbox import tables_read
+from dmesh_dagster.pipeline.workspace import STATUS, Workspace
+from dmesh_dagster.storage import views
+from dmesh_dagster.storage.state import audit
+from dmesh_dagster.storage.state.reads import note_reads
+from dmesh_dagster.storage.versions import Publication, digest
+
+# Python has no type that holds every value of these.
+_AS_TEXT = ("interval", "time_ns", "blob", "bit", "float")
+_MOMENTS = ("date", "timestamp", "timestamp_ns", "timestamp with time zone")
+
+
+@dataclass(frozen=True)
+class Answer:
+    columns: list[str]
+    rows: Iterator[tuple[Any, ...]]
+    notes: list[str]  # what the reader should know of the tables
+
+
+@contextmanager
+def ask(
+    ws: Workspace,
+    sql: str,
+    now: datetime,
+    team: str | None = None,
+    versions: Mapping[str, int] = {},
+) -> Iterator[Answer]:
+    """`versions` gives an earlier version to read, by table; "" stands for the only one."""
+    if team is not None and team not in ws.mesh.teams:
+        raise DmeshError(f"The mesh has no team {team!r}.", fix=hint(team, ws.mesh.teams))
+    try:
+        with ws.connect(team, [STATUS]) as con:
+            keys = _keys(ws, tables_read(con, sql))
+            read = _publications(ws, keys, versions)
+            if team:
+                _admit(ws, team, read, sql, now)
+            # With no table named, it may be asking which there are.
+            listed = read if keys else list(filter(None, map(ws.publication, ws.served())))
+            for publication in listed:
+                views.create(con, serving.views_for(ws.mesh, publication, team))
+            files = [file for publication in listed for file in publication.contents.files]
+            lock_down(con, [*files, ws.home / "status.parquet"])
+            relation = con.sql(sql)
+            notes = [note for each in read for note in _notes(ws, each, team, relation.columns)]
+            yield Answer(_distinct(relation.columns), _rows(con, relation), notes)
+    except duckdb.Error as error:
+        raise DmeshError(str(error)) from None
+
+
+def _keys(ws: Workspace, names: set[str]) -> list[str]:
+    if STATUS in names and not (ws.home / "status.parquet").exists():
+        raise DmeshError(f"{STATUS} is not there yet.", fix="Run `dmesh monitor`.")
+    tables = (n for n in names if n != STATUS and not n.startswith("information_schema."))
+    return sorted({ws.require(name.removesuffix(views.TIMES)).key for name in tables})
+
+
+def _publications(ws: Workspace, keys: list[str], versions: Mapping[str, int]) -> list[Publication]:
+    if "" in versions and len(keys) != 1:
+        fix = "Write --version TABLE=NUMBER."
+        raise DmeshError(
+            f"The query reads {len(keys)} tables, so a version must name one.", fix=fix
+        )
+    wanted = {ws.require(key).key if key else keys[0]: n for key, n in versions.items()}
+    if unread := wanted.keys() - keys:
+        raise DmeshError(f"The query does not read {min(unread)}.")
+    found = []
+    for key in keys:
+        publication = ws.require_published(key)
+        if key in wanted:
+            table = ws.tables.open(key)
+            publication = table.publication(find_version(table, wanted[key]))
+        found.append(publication)
+    return found
+
+
+def _admit(ws: Workspace, team: str, read: list[Publication], sql: str, now: datetime) -> None:
+    """The log gets a digest of the SQL, whose literals could be sensitive."""
+    denied = [p.version.table for p in read if not serving.access_to(ws.mesh, p, team).allowed]
+    keys = denied or [each.version.table for each in read]
+    with ws.state.begin() as connection:
+        for key in keys:
+            details = {"team": team, "query": digest(sql)}
+            audit.append(connection, "denial" if denied else "read", key, details, now)
+        note_reads(connection, team, [] if denied else keys, now)
+    if denied:
+        raise DmeshError(
+            f"{team} may not read {denied[0]}.",
+            fix=f"Ask for it under `consumes` in teams/{team}.yaml.",
+        )
+
+
+def _notes(
+    ws: Workspace, publication: Publication, team: str | None, columns: list[str]
+) -> Iterator[str]:
+    key = publication.version.table
+    for mark, reason in publication.version.marks.items():
+        yield f"{key} is {mark}: {reason}"
+    if masked := sorted(serving.access_to(ws.mesh, publication, team).masked & {*columns}):
+        yield f"Masked in {key}, and so NULL: {', '.join(masked)}."
+
+
+def _rows(con: DuckDBPyConnection, relation: DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:
+    kinds = [type.id for type in relation.types]
+    cells = (_cell(f"#{position}", kind) for position, kind in enumerate(kinds, 1))
+    con.execute(relation.project(", ".join(cells)).sql_query())
+    while rows := con.fetchmany(10_000):
+        for row in rows:
+            yield tuple(
+                Decimal(cell) if kind == "float" and cell is not None else cell
+                for cell, kind in zip(row, kinds, strict=True)
+            )
+
+
+def _cell(column: str, kind: str) -> str:
+    if kind in _MOMENTS:
+        return rf"regexp_replace(replace({column}::VARCHAR, ' ', 'T'), '\+00$', '+00:00')"
+    return f"{column}::VARCHAR" if kind in _AS_TEXT else column
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A JSON object holds a name once."""
+    taken: list[str] = []
+    for name in names:
+        free, copies = name, 0
+        while free in taken or (copies and free in names):
+            copies += 1
+            free = f"{name}_{copies}"
+        taken.append(free)
+    return taken

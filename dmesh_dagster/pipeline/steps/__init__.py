@@ -1,0 +1,1 @@
+"""The steps of a load. `pipeline.publish` puts them in order."""

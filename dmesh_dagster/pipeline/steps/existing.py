@@ -1,0 +1,92 @@
+"""The rows that a table already holds, seen in the columns of today's contract."""
+
+from collections.abc import Iterable, Iterator
+
+import duckdb
+
+from dmesh_dagster.checks.report import Violation
+from dmesh_dagster.engines.duckdb import one_row
+from dmesh_dagster.engines.sql import quote_name
+from dmesh_dagster.engines.types import sql_type
+from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.pipeline.load import Load
+from dmesh_dagster.storage.versions import STAMPS, VERSION, Contents, StoredColumn
+from dmesh_dagster.storage.views import FILE, stored_rows
+
+STAMP_TYPES = dict(zip(STAMPS, ("TIMESTAMPTZ", "TIMESTAMPTZ", "BIGINT"), strict=True))
+_NOTHING = Contents(
+    columns=tuple(StoredColumn(id=0, name=name, type=type) for name, type in STAMP_TYPES.items()),
+    files=(),
+)
+
+
+def column_types(product: Product) -> dict[str, str]:
+    return {column.name: sql_type(column.type) for column in product.table.columns}
+
+
+def published_rows(product: Product, contents: Contents | None) -> str:
+    """With their stamps and file, as SQL that can follow FROM. A new column is NULL."""
+    contents = contents or _NOTHING
+    stored = {column.name for column in contents.columns}
+    columns = (
+        f"CAST({quote_name(name) if name in stored else 'NULL'} AS {type}) AS {quote_name(name)}"
+        for name, type in column_types(product).items()
+    )
+    select = ", ".join((*columns, *STAMPS, FILE))
+    return f"(SELECT {select} FROM {stored_rows(contents, with_file=True)})"
+
+
+def old_rows(load: Load) -> str:
+    previous = load.writer.previous
+    return published_rows(load.product, previous.contents if previous else None)
+
+
+def equal(columns: Iterable[str]) -> str:
+    return " AND ".join(f"new.{name} = old.{name}" for name in map(quote_name, columns))
+
+
+def added_columns(load: Load) -> dict[str, int]:
+    """The version that brings each column that some published rows never had."""
+    previous = load.writer.previous
+    if previous is None or load.product.settings.mode == "replace":
+        return {}
+    stored = {column.name for column in previous.contents.columns}
+    fresh = (column.name for column in load.product.table.columns if column.name not in stored)
+    return previous.version.added_columns | dict.fromkeys(fresh, previous.version.number + 1)
+
+
+def same_content(load: Load, *, with_added: bool = False) -> str:
+    """Whether `new` replays `old`. By default, a column added since `old` is not compared."""
+    added = {} if with_added else added_columns(load)
+    conditions = (
+        f"(new.{quote_name(column.name)} IS NOT DISTINCT FROM old.{quote_name(column.name)}"
+        + (f" OR old.{VERSION} < {added[column.name]})" if column.name in added else ")")
+        for column in load.product.table.columns
+    )
+    return f"({' AND '.join(conditions)})"
+
+
+def retyping_faults(load: Load) -> Iterator[Violation]:
+    """Published rows take on a column's new type only if no value is changed by it."""
+    previous = load.writer.previous
+    if previous is None or load.product.settings.mode == "replace":
+        return
+    types = column_types(load.product)
+    for column in previous.contents.declared:
+        type = types.get(column.name, column.type)
+        if duckdb.sqltype(type) == duckdb.sqltype(column.type):
+            continue
+        name = quote_name(column.name)
+        back = f"TRY_CAST(TRY_CAST({name} AS {type}) AS {column.type})"
+        if "STRUCT(" in type:  # fields are matched by name, and may come and go
+            back = f"CASE WHEN TRY_CAST({name} AS {type}) IS NOT NULL THEN {name} END"
+        rows = stored_rows(previous.contents)
+        (lost,) = one_row(
+            load.con, f"SELECT count(*) FROM {rows} WHERE {back} IS DISTINCT FROM {name}"
+        )
+        if lost:
+            yield load.violation(
+                "type",
+                f"{column.name} is published as {column.type}, and {lost:,} of its values would "
+                f"change as {type}. Make the change in a new major version.",
+            )

@@ -1,0 +1,116 @@
+"""The verdict on a batch: by its contract, and together with the rows already published."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from dmesh_dagster.checks.report import Report, Violation
+from dmesh_dagster.checks.rules import Target
+from dmesh_dagster.checks.validate import validate_batch
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.engines.sql import quote_name
+from dmesh_dagster.engines.staging import land, typed_select
+from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.pipeline import serving
+from dmesh_dagster.pipeline.load import Load
+from dmesh_dagster.pipeline.steps.existing import equal, old_rows, same_content
+from dmesh_dagster.pipeline.steps.modes import EVERY_ROW, NO_ROW, Change
+from dmesh_dagster.pipeline.steps.selection import keep_rows
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.views import declared_rows
+
+BAD_ROWS = "rows.parquet"
+# Every reader and every later load relies on these, so nothing excuses a breach of them.
+FOUNDATIONS = ("type", "primaryKey", "unique")
+
+
+def targets_of(ws: Workspace, product: Product) -> dict[int, Target]:
+    """The last published version of each other table that a relationship points at."""
+    return {
+        position: Target(declared_rows(found.contents), serving.product_of(ws.mesh, found).table)
+        for position, key in product.references.items()
+        if key != product.key and (found := ws.publication(key))
+    }
+
+
+def judge(load: Load, batch: Batch) -> Report:
+    report = _validate(load, batch, batch, load.folder / BAD_ROWS)
+    replays = load.previous and load.product.settings.mode in ("append", "merge")
+    if report.passed or not replays or not is_typed(load, batch):
+        return report
+    # Rows that are replayed were judged when they came, and a newer rule leaves them alone.
+    key = load.product.table.primary_key
+    new = f"({typed_select(batch, load.product.table)})"
+    keys = ", ".join(f"new.{quote_name(name)}" for name in key)
+    same = f"{equal(key)} AND {same_content(load)}"
+    replayed = f"SELECT {keys} FROM {old_rows(load)} old JOIN {new} new ON {same}"
+    own = ", ".join(batch.fields[name].value for name in key)
+    fresh = keep_rows(load, batch, f"coalesce(({own}) NOT IN ({replayed}), true)")
+    landed = land(load.con, replace(fresh, landed=False), load.folder)
+    verdict = _validate(load, landed, batch, None)
+    broken = {(each.check, each.rule) for each in verdict.violations}
+    return keep_violations(report, lambda v: v.rule in FOUNDATIONS or (v.check, v.rule) in broken)
+
+
+def is_typed(load: Load, batch: Batch) -> bool:
+    """Whether every declared column is there, and every value is of its type."""
+    fields = (batch.fields.get(column.name) for column in load.product.table.columns)
+    return all(field and field.exact for field in fields)
+
+
+def keep_violations(report: Report, wanted: Callable[[Violation], bool]) -> Report:
+    return replace(report, violations=tuple(filter(wanted, report.violations)))
+
+
+def with_violations(report: Report, more: Iterable[Violation]) -> Report:
+    return replace(report, violations=(*report.violations, *more))
+
+
+def _validate(load: Load, batch: Batch, whole: Batch, bad_rows: Path | None) -> Report:
+    product, table = load.product, load.product.table
+    targets = targets_of(load.ws, product)
+    complete = all(column.name in whole.fields for column in table.columns)
+    if product.settings.mode != "replace" and complete:
+        rows = f"({typed_select(whole, table)} UNION ALL BY NAME FROM {old_rows(load)})"
+        own = (position for position, key in product.references.items() if key == product.key)
+        targets |= dict.fromkeys(own, Target(rows, table))
+    return validate_batch(
+        load.con, product.contract, table, batch, now=load.now, targets=targets, bad_rows=bad_rows
+    )
+
+
+def judge_with_table(load: Load, change: Change) -> Iterator[Violation]:
+    """Keys, and relationships within the table, hold across the rows that stay and those added."""
+    yield from change.violations
+    if change.drop == EVERY_ROW or load.previous is None:
+        return
+    table = load.product.table
+    staying = f"(FROM {old_rows(load)} old WHERE NOT coalesce({change.drop}, false))"
+    keys: dict[tuple[str, ...], str] = {(c.name,): "unique" for c in table.columns if c.unique}
+    if load.product.settings.mode != "partition":
+        keys.pop(table.primary_key, None)  # the other modes match on it
+    elif table.primary_key:
+        keys[table.primary_key] = "primaryKey"
+    for columns, rule in keys.items():
+        clashes = f"FROM ({change.add}) new SEMI JOIN {staying} old ON {equal(columns)}"
+        yield from load.offenders(rule, columns, clashes, "a value that a published row has")
+    if change.drop != NO_ROW:
+        yield from _orphans(load, f"(FROM {staying} UNION ALL BY NAME ({change.add}))")
+
+
+def _orphans(load: Load, rows: str) -> Iterator[Violation]:
+    product = load.product
+    for position, link in enumerate(product.table.relationships):
+        declared = all(map(product.table.column, (*link.columns, *link.target_columns)))
+        own = product.references.get(position) == product.key
+        if own and declared and link.severity is Severity.ERROR:
+            pairs = [
+                tuple(map(quote_name, pair))
+                for pair in zip(link.columns, link.target_columns, strict=True)
+            ]
+            found = " AND ".join(f"child.{ours} = parent.{theirs}" for ours, theirs in pairs)
+            named = " AND ".join(f"child.{ours} IS NOT NULL" for ours, _ in pairs)
+            orphans = f"FROM {rows} child ANTI JOIN {rows} parent ON {found} WHERE {named}"
+            fault = "a reference to a row that this batch removes"
+            yield from load.offenders("relationship", link.columns, orphans, fault)

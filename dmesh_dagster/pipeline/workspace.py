@@ -1,0 +1,198 @@
+"""A mesh together with its home: the state, the tables, and the views over them."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from duckdb import DuckDBPyConnection
+from sqlalchemy import Engine
+
+from dmesh_dagster.contracts.model import Contract
+from dmesh_dagster.engines.duckdb import EngineSettings, connect, explained
+from dmesh_dagster.engines.staging import parquet_relation
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.governance.registration import open_mesh
+from dmesh_dagster.mesh.locate import home_of
+from dmesh_dagster.mesh.model import Mesh, Product
+from dmesh_dagster.mesh.settings.base import expand
+from dmesh_dagster.mesh.settings.storing import Storing
+from dmesh_dagster.pipeline import serving
+from dmesh_dagster.storage import home as homes
+from dmesh_dagster.storage import views
+from dmesh_dagster.storage.locks import Locks
+from dmesh_dagster.storage.state import published
+from dmesh_dagster.storage.state.database import open_state, sqlite_url
+from dmesh_dagster.storage.versions import Publication, Version, digest
+
+if TYPE_CHECKING:
+    from dmesh_dagster.storage.tables import Tables
+
+STATUS = "dmesh.status"
+_DEFAULT_ENGINE = EngineSettings()
+
+
+@dataclass(frozen=True)
+class Workspace:
+    mesh: Mesh
+    home: Path
+    engine: EngineSettings = _DEFAULT_ENGINE
+
+    @classmethod
+    def open(
+        cls, root: Path, now: datetime, engine: EngineSettings = _DEFAULT_ENGINE
+    ) -> "Workspace":
+        mesh = open_mesh(root, now)
+        return cls(mesh, home_of(mesh.root).resolve(), engine).reconciled(now)
+
+    def reconciled(self, now: datetime) -> "Workspace":
+        """Brings state and views up to the tables, as a crash may have left them behind."""
+        from dmesh_dagster.pipeline.commits import finish_abandoned
+
+        homes.enter(self.home)
+        finish_abandoned(self, now)
+        self.refresh_views()
+        return self
+
+    def scratch(self, mesh: Mesh, home: Path) -> "Workspace":
+        """A workspace that sees this one's current tables, and writes only under `home`."""
+        homes.claim(home.resolve(), scratch=True)
+        copy = Workspace(mesh, home.resolve(), self.engine)
+        with copy.state.begin() as connection:
+            for publication in filter(None, map(self.publication, self.versions())):
+                published.save(connection, publication)
+        copy.refresh_views()
+        return copy
+
+    @cached_property
+    def storage(self) -> Storing:
+        settings = self.mesh.settings.storage
+        embedded = dict.fromkeys(("state", "catalog", "warehouse"))
+        return settings.model_copy(update=embedded) if homes.is_scratch(self.home) else settings
+
+    @cached_property
+    def state(self) -> Engine:
+        url = expand(self.storage.state or "") or sqlite_url(self.home / "state.sqlite")
+        return open_state(url, self.home / "locks")
+
+    @cached_property
+    def locks(self) -> Locks:
+        return Locks(self.state, self.home / "locks")
+
+    @cached_property
+    def tables(self) -> "Tables":
+        from dmesh_dagster.storage.catalog import open_catalog
+        from dmesh_dagster.storage.tables import Tables
+
+        url = expand(self.storage.catalog or "") or sqlite_url(self.home / "catalog.sqlite")
+        warehouse = expand(self.storage.warehouse or "").rstrip("/") or str(self.home / "tables")
+        if "://" not in warehouse:
+            warehouse = str((self.mesh.root / warehouse).resolve())
+        with self.locks.hold("catalog"):  # opening it for the first time creates its tables
+            return Tables(open_catalog(url, self._properties()), warehouse)
+
+    def versions(self, keys: Collection[str] | None = None) -> dict[str, Version]:
+        """The current version of each published table."""
+        with self.state.connect() as connection:
+            return published.versions(connection, keys)
+
+    def version(self, key: str) -> Version | None:
+        return self.versions([key]).get(key)
+
+    def publication(self, key: str) -> Publication | None:
+        with self.state.connect() as connection:
+            return published.read(connection, key)
+
+    def published_contract(self, key: str) -> Contract | None:
+        publication = self.publication(key)
+        return publication and serving.contract_of(self.mesh, publication)
+
+    def served(self) -> Mapping[str, Product]:
+        """The registered products, and those kept under their last good contract."""
+        if not self.mesh.unregistered:
+            return self.mesh.products
+        keys = [
+            key for key, version in self.versions().items() if serving.is_kept(self.mesh, version)
+        ]
+        kept = filter(None, map(self.publication, keys))
+        return {
+            **{each.version.table: serving.product_of(self.mesh, each) for each in kept},
+            **self.mesh.products,
+        }
+
+    def relation(self, key: str) -> str | None:
+        """The published rows with nothing masked, as SQL that can follow FROM."""
+        publication = self.publication(key)
+        return publication and views.declared_rows(publication.contents)
+
+    def connect(
+        self,
+        team: str | None = None,
+        tables: Iterable[str] | None = None,
+        scratch: Path | None = None,
+    ) -> DuckDBPyConnection:
+        """DuckDB, with a view of each of these tables that the team may read."""
+        spill = self.engine.temp_directory or scratch or self.home / "tmp"
+        con = connect(replace(self.engine, temp_directory=spill))
+        if expand(self.storage.warehouse or "").startswith("s3://"):
+            from dmesh_dagster.storage.catalog import read_s3_through
+
+            read_s3_through(con, expand(self.storage.warehouse or ""), self._properties())
+        for key in [*self.served(), STATUS] if tables is None else tables:
+            views.create(con, self._views(key, team))
+        return con
+
+    def refresh_views(self, keys: Collection[str] | None = None) -> None:
+        """Makes again those views in mesh.duckdb that are out of date, among these tables'."""
+        file = views.ViewsFile(self.home)
+        among = None if keys is None or not file.path.exists() else [*keys, STATUS]
+        if not file.stale(self._stamps(among), among):
+            return
+        with self.locks.hold("views"), self.connect(tables=()) as con:
+            stamps = self._stamps(among)
+            changes = {key: stamps.get(key) for key in file.stale(stamps, among)}
+            with explained("Cannot refresh mesh.duckdb"):
+                file.update(con, changes, lambda key: self._views(key, None))
+
+    def require(self, key: str) -> Product:
+        """The served product that a person named."""
+        served = self.served()
+        found = served.get(key) or next(
+            (p for p in served.values() if p.key.lower() == key.lower()), None
+        )
+        if found is None:
+            raise serving.not_served(self.mesh, key, served)
+        return found
+
+    def require_published(self, key: str) -> Publication:
+        publication = self.publication(self.require(key).key)
+        if publication is None:
+            raise DmeshError(f"{key} has not been published yet.", fix=f"Run `dmesh run {key}`.")
+        return publication
+
+    def _views(self, key: str, team: str | None) -> Mapping[str, str]:
+        if key == STATUS:
+            file = self.home / "status.parquet"
+            return {STATUS: f"SELECT * FROM {parquet_relation([file])}"} if file.exists() else {}
+        publication = self.publication(key)
+        return serving.views_for(self.mesh, publication, team) if publication else {}
+
+    def _stamps(self, keys: Collection[str] | None) -> dict[str, str]:
+        """Changes whenever a table's public views would."""
+        stamps = {
+            key: digest(f"{version.snapshot_id} {serving.sensitive_now(self.mesh, key)}")
+            for key, version in self.versions(keys).items()
+            if key in self.mesh.products or serving.is_kept(self.mesh, version)
+        }
+        if status := self._views(STATUS, None):
+            with connect(self.engine) as con:
+                stamps[STATUS] = digest(
+                    json.dumps(con.sql(f"DESCRIBE {status[STATUS]}").fetchall())
+                )
+        return stamps
+
+    def _properties(self) -> dict[str, str]:
+        return {name: expand(value) for name, value in self.storage.properties.items()}

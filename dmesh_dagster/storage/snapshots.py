@@ -1,0 +1,130 @@
+"""Writing the manifests of a snapshot, given all the files that it is to hold.
+
+pyiceberg's own operations cannot restore an earlier set of files in one snapshot, and they let
+an append pass a commit that its keys were never checked against.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from uuid import uuid4
+
+from pyiceberg.io import FileIO
+from pyiceberg.manifest import (
+    DataFile,
+    ManifestEntry,
+    ManifestEntryStatus,
+    ManifestFile,
+    write_manifest,
+    write_manifest_list,
+)
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.snapshots import Operation, Snapshot, Summary
+
+from dmesh_dagster.storage.layout import Layout
+
+_MOST_MANIFESTS = 16
+
+
+def live_entries(io: FileIO, snapshot: Snapshot | None) -> dict[str, ManifestEntry]:
+    manifests = snapshot.manifests(io) if snapshot else []
+    entries = (entry for manifest in manifests for entry in manifest.fetch_manifest_entry(io))
+    return {entry.data_file.file_path: entry for entry in entries}
+
+
+def save_manifest(
+    io: FileIO, folder: str, layout: Layout, snapshot_id: int, entries: Iterable[ManifestEntry]
+) -> ManifestFile:
+    output = io.new_output(f"{folder}/{uuid4()}-m0.avro")
+    with write_manifest(2, layout.spec, layout.schema, output, snapshot_id, "deflate") as writer:
+        for entry in entries:
+            writer.add_entry(entry)
+    return writer.to_manifest_file()
+
+
+def save_manifest_list(io: FileIO, snapshot: Snapshot, manifests: list[ManifestFile]) -> None:
+    with write_manifest_list(
+        2,
+        io.new_output(snapshot.manifest_list),
+        snapshot.snapshot_id,
+        snapshot.parent_snapshot_id,
+        snapshot.sequence_number,
+        "deflate",
+    ) as writer:
+        writer.add_manifests(manifests)
+
+
+@dataclass(frozen=True)
+class NextSnapshot:
+    io: FileIO
+    metadata: TableMetadata
+    live: Mapping[str, ManifestEntry]  # of the snapshot that it follows
+    layout: Layout
+    snapshot_id: int
+
+    def write(
+        self, files: Sequence[DataFile], properties: Mapping[str, str], *, same_rows: bool
+    ) -> Snapshot:
+        paths = {file.file_path for file in files}
+        added = [file for file in files if file.file_path not in self.live]
+        removed = [entry.data_file for path, entry in self.live.items() if path not in paths]
+        operation = Operation.OVERWRITE if removed else Operation.APPEND
+        totals = {"total-delete-files": "0"} | _totals("total", files) | _totals("added", added)
+        snapshot = Snapshot(
+            snapshot_id=self.snapshot_id,
+            parent_snapshot_id=self.metadata.current_snapshot_id,
+            sequence_number=self.metadata.next_sequence_number(),
+            manifest_list=f"{self._folder}/snap-{self.snapshot_id}-{uuid4()}.avro",
+            summary=Summary(Operation.REPLACE if same_rows else operation, **totals, **properties),
+            schema_id=self.layout.schema.schema_id,
+        )
+        save_manifest_list(self.io, snapshot, self._manifests(files, added, removed))
+        return snapshot
+
+    @property
+    def _folder(self) -> str:
+        return f"{self.metadata.location}/metadata"
+
+    def _manifests(
+        self, files: Sequence[DataFile], added: list[DataFile], removed: list[DataFile]
+    ) -> list[ManifestFile]:
+        parent = self.metadata.current_snapshot()
+        carried = [
+            manifest
+            for manifest in (parent.manifests(self.io) if parent else [])
+            if manifest.has_added_files() or manifest.has_existing_files()
+        ]
+        if removed or len(carried) >= _MOST_MANIFESTS:
+            carried, listed = [], files
+        else:
+            listed = added
+        groups = [(self.layout, [self._entry(file) for file in listed])]
+        for spec_id, spec in self.metadata.specs().items():
+            gone = [self._entry(file, deleted=True) for file in removed if file.spec_id == spec_id]
+            groups.append((Layout(self.metadata.schema(), spec), gone))
+        return carried + [
+            save_manifest(self.io, self._folder, layout, self.snapshot_id, entries)
+            for layout, entries in groups
+            if entries
+        ]
+
+    def _entry(self, file: DataFile, *, deleted: bool = False) -> ManifestEntry:
+        before = self.live.get(file.file_path)
+        if before is None:
+            return ManifestEntry.from_args(
+                status=ManifestEntryStatus.ADDED, snapshot_id=self.snapshot_id, data_file=file
+            )
+        return ManifestEntry.from_args(
+            status=ManifestEntryStatus.DELETED if deleted else ManifestEntryStatus.EXISTING,
+            snapshot_id=self.snapshot_id if deleted else before.snapshot_id,
+            sequence_number=before.sequence_number,
+            file_sequence_number=before.file_sequence_number,
+            data_file=file,
+        )
+
+
+def _totals(prefix: str, files: Sequence[DataFile]) -> dict[str, str]:
+    return {
+        f"{prefix}-data-files": str(len(files)),
+        f"{prefix}-records": str(sum(file.record_count for file in files)),
+        f"{prefix}-files-size": str(sum(file.file_size_in_bytes for file in files)),
+    }

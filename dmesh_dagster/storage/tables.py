@@ -1,0 +1,209 @@
+"""One Iceberg table: its versions, its files, and the commit that adds a version."""
+
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+from duckdb import DuckDBPyConnection
+from pyiceberg.catalog import Catalog
+from pyiceberg.exceptions import CommitFailedException, NoSuchTableError
+from pyiceberg.io.pyarrow import parquet_file_to_data_file
+from pyiceberg.manifest import DataFile, ManifestEntry
+from pyiceberg.schema import Schema
+from pyiceberg.table import Table, update
+from pyiceberg.table.snapshots import Snapshot
+
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.storage.catalog import flush_if_local, local_path
+from dmesh_dagster.storage.disk import move_into_place
+from dmesh_dagster.storage.layout import Layout
+from dmesh_dagster.storage.snapshots import NextSnapshot, live_entries
+from dmesh_dagster.storage.versions import Contents, Publication, Version
+
+_VERSION = "dmesh.version"  # in a snapshot's summary
+_PROPERTIES = {
+    "format-version": "2",
+    "write.metadata.delete-after-commit.enabled": "true",
+    "write.metadata.previous-versions-max": "3",
+}
+
+
+@dataclass(frozen=True)
+class Tables:
+    catalog: Catalog
+    warehouse: str
+
+    def open(self, key: str) -> "StoredTable":
+        return StoredTable(self, key)
+
+    def keys(self) -> list[str]:
+        spaces = self.catalog.list_namespaces()
+        return [".".join(name) for space in spaces for name in self.catalog.list_tables(space)]
+
+    def location(self, key: str) -> str:
+        return "/".join((self.warehouse, *key.split(".")))
+
+
+class StoredTable:
+    """As it was when it was opened, plus its own commits. It is created by its first write."""
+
+    def __init__(self, tables: Tables, key: str) -> None:
+        self.key = key
+        self._tables = tables
+        self._entries: dict[int, dict[str, ManifestEntry]] = {}
+        self._table: Table | None = None
+        self.versions: list[Version] = []  # oldest first
+        with suppress(NoSuchTableError):
+            self._table = tables.catalog.load_table(key)
+            self._list_versions()
+
+    @property
+    def current(self) -> Version | None:
+        """The newest that dmesh wrote. What another writer committed was never checked."""
+        return self.versions[-1] if self.versions else None
+
+    @property
+    def iceberg(self) -> Table:
+        if self._table is None:
+            catalog = self._tables.catalog
+            catalog.create_namespace_if_not_exists(self.key.partition(".")[0])
+            location = self._tables.location(self.key)
+            self._table = catalog.create_table(self.key, Schema(), location, properties=_PROPERTIES)
+        return self._table
+
+    def files(self, version: Version | None) -> list[DataFile]:
+        entries = self._live(self._snapshot(version)) if version else {}
+        return [entry.data_file for entry in entries.values()]
+
+    def missing(self, version: Version) -> list[str]:
+        paths = (file.file_path for file in self.files(version))
+        return [path for path in paths if not self.iceberg.io.new_input(path).exists()]
+
+    def publication(self, version: Version) -> Publication:
+        files = tuple(map(path_of, self.files(version)))
+        contents = Contents(columns=self.layout_of(version).columns, files=files)
+        with self.iceberg.io.new_input(self.contract_location(version)).open() as stream:
+            return Publication(version=version, contract=stream.read().decode(), contents=contents)
+
+    def contract_location(self, version: Version) -> str:
+        return f"{self.iceberg.location()}/contracts/{version.contract_digest}.odcs.yaml"
+
+    def layout_of(self, version: Version) -> Layout:
+        schema = self.iceberg.schemas()[self._snapshot(version).schema_id or 0]
+        spec_id = next((file.spec_id for file in self.files(version)), 0)
+        return Layout(schema, self.iceberg.specs()[spec_id])
+
+    def layout_for(self, columns: Mapping[str, str], partitions: Mapping[str, str]) -> Layout:
+        return Layout.following(self.iceberg.metadata, columns, partitions)
+
+    def write(
+        self, con: DuckDBPyConnection, query: str, layout: Layout, scratch: Path
+    ) -> list[DataFile]:
+        """Puts the query's rows in the table's folder, where nothing reads them until a commit."""
+        table = self.iceberg
+        metadata = update.update_table_metadata(table.metadata, layout.updates(table.metadata))
+        files = []
+        for draft in layout.write(con, query, scratch):
+            location = f"{table.location()}/data/{uuid4().hex}.parquet"
+            self._store(draft, location)
+            file = parquet_file_to_data_file(table.io, metadata, location)
+            file.spec_id = layout.spec.spec_id
+            if file.record_count:
+                files.append(file)
+            else:
+                table.io.delete(location)
+        return files
+
+    def commit(
+        self,
+        version: Version,
+        contract: str,
+        layout: Layout,
+        files: Sequence[DataFile],
+        expire: Collection[Version] = (),
+    ) -> None:
+        """One atomic step, after which the table holds exactly `files`."""
+        table = self.iceberg
+        self._save_contract(version, contract)
+        live = self._live(table.current_snapshot())
+        snapshot = NextSnapshot(table.io, table.metadata, live, layout, version.snapshot_id).write(
+            files, {_VERSION: version.model_dump_json()}, same_rows=version.action == "compaction"
+        )
+        manifests = snapshot.manifests(table.io)
+        written = [m.manifest_path for m in manifests if m.added_snapshot_id == version.snapshot_id]
+        for location in (*written, snapshot.manifest_list):
+            flush_if_local(location)
+        self._apply(
+            *layout.updates(table.metadata),
+            update.AddSnapshotUpdate(snapshot=snapshot),
+            update.SetSnapshotRefUpdate(
+                ref_name="main", type="branch", snapshot_id=snapshot.snapshot_id
+            ),
+            *_removal(expire),
+        )
+
+    def expire(self, versions: Collection[Version]) -> None:
+        if versions:
+            self._apply(*_removal(versions))
+
+    def _apply(self, *updates: update.TableUpdate) -> None:
+        table = self.iceberg
+        unmoved = update.AssertRefSnapshotId(
+            ref="main", snapshot_id=table.metadata.current_snapshot_id
+        )
+        try:
+            table._do_commit(
+                updates, (update.AssertTableUUID(uuid=table.metadata.table_uuid), unmoved)
+            )
+        except CommitFailedException:
+            raise DmeshError(
+                f"Another writer changed {self.key} during this commit, which was given up.",
+                fix="Run it again.",
+            ) from None
+        self._list_versions()
+
+    def _list_versions(self) -> None:
+        summaries = (snapshot.summary for snapshot in self.iceberg.snapshots())
+        texts = (summary[_VERSION] for summary in summaries if summary)
+        versions = (Version.model_validate_json(text) for text in texts if text)
+        self.versions = sorted(versions, key=lambda version: version.number)
+
+    def _snapshot(self, version: Version) -> Snapshot:
+        snapshot = self.iceberg.snapshot_by_id(version.snapshot_id)
+        if snapshot is None:
+            raise DmeshError(f"Version {version.number} of {self.key} is no longer kept.")
+        return snapshot
+
+    def _live(self, snapshot: Snapshot | None) -> dict[str, ManifestEntry]:
+        if snapshot is None:
+            return {}
+        if snapshot.snapshot_id not in self._entries:
+            self._entries[snapshot.snapshot_id] = live_entries(self.iceberg.io, snapshot)
+        return self._entries[snapshot.snapshot_id]
+
+    def _save_contract(self, version: Version, text: str) -> None:
+        if all(kept.contract_digest != version.contract_digest for kept in self.versions):
+            location = self.contract_location(version)
+            with self.iceberg.io.new_output(location).create(overwrite=True) as stream:
+                stream.write(text.encode())
+            flush_if_local(location)
+
+    def _store(self, draft: Path, location: str) -> None:
+        if path := local_path(location):
+            move_into_place(draft, path)
+            return
+        with draft.open("rb") as source, self.iceberg.io.new_output(location).create() as target:
+            shutil.copyfileobj(source, target)
+
+
+def path_of(file: DataFile) -> str:
+    """As DuckDB knows it."""
+    return file.file_path.removeprefix("file://")
+
+
+def _removal(versions: Collection[Version]) -> list[update.TableUpdate]:
+    ids = [version.snapshot_id for version in versions]
+    return [update.RemoveSnapshotsUpdate(snapshot_ids=ids)] if ids else []
