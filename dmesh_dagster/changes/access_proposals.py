@@ -1,0 +1,130 @@
+"""Changes that are made outside any contract: access, grants and policy exceptions."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from dmesh_dagster.changes.change import Change, Spot
+from dmesh_dagster.changes.decisions import AUTHORITY
+from dmesh_dagster.changes.diff import ranked
+from dmesh_dagster.changes.proposal import Need, Proposal, Role
+from dmesh_dagster.changes.routing import platform_of, privacy_of
+from dmesh_dagster.changes.rules import Rule
+from dmesh_dagster.governance.access import grant_for
+from dmesh_dagster.governance.policies import POLICIES
+from dmesh_dagster.governance.policy import Context, Miss
+from dmesh_dagster.mesh.model import Consumer, Mesh, Product
+
+
+def access_proposals(base: Mesh, head: Mesh, now: datetime) -> Iterator[Proposal]:
+    """Each is decided by itself, since each has its own reviewer."""
+
+    def proposal(key: str, change: Change, reviewer: Need) -> Proposal:
+        changes = ranked([change], base.settings.changes)
+        return Proposal(subject=key, owner=owner_of(key), changes=changes, reviewer=reviewer)
+
+    def owner_of(key: str) -> str:
+        product = base.declared(key) or head.declared(key)
+        return product.team if product else platform_of(base.settings)
+
+    privacy = privacy_of(base.settings), Role.PRIVACY
+    before, after = Context(base, now), Context(head, now)
+    for product in head.all_declared():
+        key, owner = product.key, owner_of(product.key)
+        for change in _entries(base, head, product, owner):
+            yield proposal(key, change, (owner, Role.PRODUCER))
+        for change in (*_grants(base, head, product), *_relabelled(before, after, key)):
+            yield proposal(key, change, privacy)
+        if (request := history_request(product)) and _asks_anew(base.declared(key), product):
+            yield proposal(key, request, (platform_of(base.settings), Role.PLATFORM))
+    for change, approver in _exceptions(base, head):
+        yield proposal(change.spot.contract, change, (approver, Role.APPROVER))
+
+
+def history_request(product: Product) -> Change | None:
+    """The request to apply a contract's rules to rows that were published before it."""
+    if (version := product.settings.recheck_history) is None:
+        return None
+    message = f"the rules of {version} are to apply to rows that are already published"
+    return Spot(product.key, product.table.place).found(Rule.HISTORY_RECHECKED, message, version)
+
+
+def _asks_anew(old: Product | None, new: Product) -> bool:
+    return old is None or old.settings.recheck_history != new.settings.recheck_history
+
+
+def _entries(base: Mesh, head: Mesh, product: Product, owner: str) -> Iterator[Change]:
+    before, after = ({c.team: c for c in m.consumers.get(product.key, ())} for m in (base, head))
+    for team in sorted((before.keys() | after.keys()) - {owner}):
+        old, new = before.get(team), after.get(team)
+        spot = Spot(product.key, (new or before[team]).place)
+        if new and (wider := _widening(old, new)):
+            asked = team, new.entry.purpose, new.entry.columns and set(new.entry.columns)
+            yield spot.found(Rule.CONSUMER_WIDENED, f"{team} asks {wider}", *asked)
+        elif old and (new is None or _widening(new, old)):
+            message = f"{team} reads fewer columns" if new else f"{team} no longer reads it"
+            yield spot.found(Rule.CONSUMER_NARROWED, message, team)
+
+
+def _widening(old: Consumer | None, new: Consumer) -> str | None:
+    wanted, purpose = new.entry.columns, new.entry.purpose
+    columns = "every column" if wanted is None else ", ".join(wanted)
+    if old is None or old.entry.purpose.split() != purpose.split():
+        return f"to read {columns}, for: {purpose}"
+    if (had := old.entry.columns) is None:
+        return None
+    more = columns if wanted is None else ", ".join(name for name in wanted if name not in had)
+    return f"to read {more} too" if more else None
+
+
+def _grants(base: Mesh, head: Mesh, product: Product) -> Iterator[Change]:
+    domains = [
+        mesh.domains[product.domain] for mesh in (base, head) if product.domain in mesh.domains
+    ]
+    for team in sorted({grant.team for domain in domains for grant in domain.settings.grants}):
+        old, new = grant_for(base, product, team), grant_for(head, product, team)
+        had, has = (set(grant.columns if grant else ()) for grant in (old, new))
+        was, now = (grant and grant.row_filter for grant in (old, new))
+        spot = Spot(product.key, domains[-1].file.place("grants"))
+        gains = [f"{', '.join(sorted(has - had))} unmasked"] if has - had else []
+        # Taking away a grant takes away its row filter too.
+        if was and was != now and head.entry(team, product.key):
+            gains.append("the rows of another filter" if now else "every row")
+        if gains:
+            message = f"{team} would see {' and '.join(gains)}"
+            yield spot.found(Rule.GRANT_WIDENED, message, team, has, now)
+        elif (had, was) != (has, now):
+            yield spot.found(Rule.GRANT_NARROWED, f"{team} is granted less", team)
+
+
+def _relabelled(base: Context, head: Context, key: str) -> Iterator[Change]:
+    """An exception, or a policy that only warns, covers no column that came after it."""
+
+    def misses(context: Context) -> list[Miss]:
+        product = context.mesh.products.get(key)
+        return list(POLICIES["inherited-classification"].check(product, context)) if product else []
+
+    if found := misses(head):
+        known = {miss.message for miss in misses(base)}
+        for miss in found:
+            if miss.message not in known:
+                fact = miss.message.partition(". ")[0]
+                message = f"{fact}, but is not classified so"
+                yield Spot(key, miss.place).found(Rule.RELABELLED, message, fact)
+
+
+def _exceptions(base: Mesh, head: Mesh) -> Iterator[tuple[Change, str]]:
+    settings = base.settings
+    for position, new in enumerate(head.settings.exceptions):
+        if new not in settings.exceptions:
+            private = new.policy in POLICIES and POLICIES[new.policy].private
+            team = privacy_of(settings) if private else platform_of(settings)
+            message = f"excepted from {new.policy} until {new.expires}: {new.reason}"
+            spot = Spot(new.product, head.file.place("exceptions", position))
+            change = spot.found(Rule.EXCEPTION_ADDED, message, new.model_dump())
+            yield change, AUTHORITY if new.approver == AUTHORITY else team
+    kept = {(exception.policy, exception.product) for exception in head.settings.exceptions}
+    for old in settings.exceptions:
+        if (old.policy, old.product) not in kept:
+            spot = Spot(old.product, head.file.place())
+            message = f"no longer excepted from {old.policy}"
+            yield spot.found(Rule.EXCEPTION_REMOVED, message, old.policy), AUTHORITY

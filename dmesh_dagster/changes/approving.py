@@ -1,0 +1,119 @@
+"""Turns a reviewer's word into a decision on what the gate sees now."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from dmesh_dagster.changes.decisions import AUTHORITY, Answer, Category, Decision, DecisionFile
+from dmesh_dagster.changes.gate import Gate
+from dmesh_dagster.changes.routing import Verdict, platform_of, reviewers_of
+from dmesh_dagster.changes.rules import Bump
+from dmesh_dagster.contracts.durations import show_duration
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.settings.changing import Changing
+
+_NEEDS_REASON = (Answer.REJECTED, Answer.WAIVED, Answer.MEANING_CHANGED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Word:
+    team: str
+    by: str
+    answer: Answer
+    reason: str | None = None
+    expires: datetime | None = None
+    category: Category | None = None
+
+
+def decide(gate: Gate, name: str, word: Word) -> list[Decision]:
+    """`name` is a change's fingerprint or table; for a mark, a finding's fingerprint."""
+    if word.answer in _NEEDS_REASON and not (word.reason or "").strip():
+        raise DmeshError(f"A decision of {word.answer} needs a reason.", fix="Give --reason TEXT.")
+    if word.answer in (Answer.FALSE_POSITIVE, Answer.MEANING_CHANGED):
+        return [_mark(gate, name, word)]
+    named = [v for v in gate.verdicts if name in (v.proposal.fingerprint, v.proposal.subject)]
+    if not named or gate.settings is None:
+        raise _not_found(gate, "change", name)
+    if any(verdict.bump is Bump.REFUSED for verdict in named):
+        raise DmeshError(f"{name} is refused, whoever agrees.", fix="`dmesh gate` says why.")
+    theirs = [verdict for verdict in named if word.team in _entitled(verdict, word.answer)]
+    if not theirs:
+        raise _not_theirs(name, word, {t for v in named for t in _entitled(v, word.answer)})
+    return [_on_change(verdict, word, gate.settings.changes, gate.now) for verdict in theirs]
+
+
+def _entitled(verdict: Verdict, answer: Answer) -> set[str]:
+    reviewers = {team for team, _ in verdict.needs}
+    if answer is Answer.WAIVED:
+        return {AUTHORITY} if verdict.in_place else set()
+    if answer is Answer.REQUESTED:
+        return {verdict.proposal.owner} - reviewers if reviewers else set()
+    if answer is Answer.APPROVED and not verdict.overdue:
+        return reviewers
+    return reviewers | {AUTHORITY}
+
+
+def _on_change(verdict: Verdict, word: Word, settings: Changing, now: datetime) -> Decision:
+    if word.expires and word.expires <= now + settings.notice.emergency:
+        notice = show_duration(settings.notice.emergency)
+        cause = f"The waiver would end before its {notice} of notice does."
+        raise DmeshError(cause, fix="Give a later --waive-until.")
+    proposal = verdict.proposal
+    # The first word on a change opens its negotiation, unless that word also ends it.
+    others = {team for team, _ in verdict.missing} - {word.team}
+    settled = word.answer is Answer.WAIVED or (word.answer is Answer.APPROVED and not others)
+    file = DecisionFile(
+        decision=word.answer,
+        subject=proposal.subject,
+        fingerprint=proposal.fingerprint,
+        base_version=proposal.base_version,
+        findings={change.fingerprint: str(change) for change in proposal.weighty},
+        by=word.by,
+        at=now.replace(microsecond=0),
+        reason=word.reason,
+        deadline=verdict.deadline
+        or (None if settled else now.replace(microsecond=0) + settings.negotiation),
+        expires=word.expires,
+    )
+    return Decision(word.team, file)
+
+
+def _mark(gate: Gate, name: str, word: Word) -> Decision:
+    found = ((v, c) for v in gate.verdicts for c in v.proposal.changes if c.fingerprint == name)
+    verdict, change = next(found, (None, None))
+    if verdict is None or change is None or gate.settings is None:
+        raise _not_found(gate, "finding", name)
+    proposal = verdict.proposal
+    teams = reviewers_of(verdict, change, gate.settings)
+    if word.answer is Answer.MEANING_CHANGED:
+        readers = proposal.teams_affected_by(change)
+        teams |= {proposal.owner, platform_of(gate.settings), AUTHORITY, *readers}
+    if proposal.old is None:
+        raise DmeshError(f"{name} is no change to a contract.", fix="Approve or reject it.")
+    if word.team not in teams:
+        raise _not_theirs(name, word, teams)
+    file = DecisionFile(
+        decision=word.answer,
+        subject=proposal.subject,
+        fingerprint=name,
+        findings={name: str(change)},
+        by=word.by,
+        at=gate.now.replace(microsecond=0),
+        reason=word.reason,
+        rule=change.rule.id,
+        category=word.category,
+        core=change.core,
+    )
+    return Decision(word.team, file)
+
+
+def _not_found(gate: Gate, what: str, name: str) -> DmeshError:
+    return DmeshError(
+        f"There is no {what} {name!r} between {gate.ref} and the working tree.",
+        fix="Check out the branch that proposes it. If it has been edited since, "
+        "`dmesh gate` shows its new fingerprint.",
+    )
+
+
+def _not_theirs(name: str, word: Word, teams: set[str]) -> DmeshError:
+    fix = f"Use --as with one of: {', '.join(sorted(teams))}." if teams else "Nobody needs to."
+    return DmeshError(f"{name} is not for {word.team} to mark as {word.answer}.", fix=fix)

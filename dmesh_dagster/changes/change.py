@@ -1,0 +1,92 @@
+"""One classified difference between two versions of a contract."""
+
+from dataclasses import dataclass, replace
+
+from dmesh_dagster.changes.fingerprint import fingerprint
+from dmesh_dagster.changes.rules import Bump, Rule
+from dmesh_dagster.contracts.findings import Place
+from dmesh_dagster.errors import location
+
+
+def one_line(text: str, limit: int = 400) -> str:
+    """Users' text, unable to start a line of its own or to move a terminal's cursor."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:limit])
+    return shown + "…" * (len(text) > limit)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    rule: Rule
+    bump: Bump  # the rule's, unless the mesh overrides it
+    review: bool
+    spot: "Spot"
+    message: str
+    fingerprint: str
+    core: bool = False  # whether it touches a core entity
+
+    @property
+    def breaking(self) -> bool:
+        return self.bump is Bump.MAJOR
+
+    @property
+    def guarded(self) -> bool:
+        """Whether no history of false positives may relax it."""
+        return self.rule.bump >= Bump.MAJOR or self.rule.exposes or self.core
+
+    def under(self, rule: Rule) -> "Change":
+        """The same difference, claimed by another rule."""
+        return replace(self, rule=rule, bump=rule.bump, review=rule.review)
+
+    def __str__(self) -> str:
+        return one_line(f"{self.spot.path}: {self.message}" if self.spot.path else self.message)
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "rule": self.rule.id,
+            "bump": str(self.bump),
+            "review": self.review,
+            "table": self.spot.table,
+            "column": self.spot.column,
+            "message": str(self),
+            "file": location(self.spot.place.file),
+            "line": self.spot.place.line,
+            "fingerprint": self.fingerprint,
+        }
+
+
+@dataclass(frozen=True)
+class Spot:
+    """Where in a contract a difference is. Names are the old ones, which consumers know."""
+
+    contract: str  # its id
+    place: Place  # in the new file
+    path: str = ""  # subscriptions.address.zip
+    table: str | None = None
+    column: str | None = None  # the top-level one
+
+    def at(self, place: Place | None) -> "Spot":
+        return replace(self, place=place) if place else self
+
+    def inside(self, name: str, place: Place | None = None) -> "Spot":
+        """The spot of a table, of a column in it, or of a field in that."""
+        return Spot(
+            self.contract,
+            place or self.place,
+            f"{self.path}.{name}" if self.path else name,
+            self.table or name,
+            self.column or (name if self.table else None),
+        )
+
+    def found(self, rule: Rule, message: str, *evidence: object) -> Change:
+        """A change here. The evidence tells it from any other, and is never shown.
+
+        The message stays out of the fingerprint, so that rewording it lapses no approval.
+        """
+        return Change(
+            rule=rule,
+            bump=rule.bump,
+            review=rule.review,
+            spot=self,
+            message=message,
+            fingerprint=fingerprint(self.contract, self.path, rule.id, evidence),
+        )

@@ -1,0 +1,48 @@
+"""What a mesh must get right for changes to be judged. `lint` and `gate` both report it."""
+
+from collections.abc import Iterator
+
+from dmesh_dagster.changes.decisions import AUTHORITY, read_decisions
+from dmesh_dagster.changes.lifecycle import migration_guide, sunset_of
+from dmesh_dagster.changes.rules import RULES, Bump
+from dmesh_dagster.contracts.findings import Finding, Place, Severity
+from dmesh_dagster.contracts.suggest import hint
+from dmesh_dagster.mesh.files import MeshFiles
+from dmesh_dagster.mesh.model import Mesh
+
+
+def change_findings(mesh: Mesh, files: MeshFiles | None = None) -> list[Finding]:
+    faults = (*_override_faults(mesh), *_deprecation_faults(mesh), *_team_faults(mesh))
+    found = [Finding(rule, Severity.ERROR, place, message) for rule, place, message in faults]
+    return [*dict.fromkeys(found), *read_decisions(files or MeshFiles(mesh.root))[1]]
+
+
+def _override_faults(mesh: Mesh) -> Iterator[tuple[str, Place, str]]:
+    for name in mesh.settings.changes.rules:
+        place = mesh.file.place("changes", "rules", name)
+        if name not in RULES:
+            yield "settings", place, f"There is no change rule {name!r}. {hint(name, RULES)}"
+        elif RULES[name].bump is Bump.REFUSED:
+            yield "settings", place, f"{name} is always refused. Remove its override."
+
+
+def _deprecation_faults(mesh: Mesh) -> Iterator[tuple[str, Place, str]]:
+    for contract in (product.contract for product in mesh.all_declared()):
+        if contract.status != "deprecated":
+            continue
+        place = contract.places.get("status", contract.place)
+        if sunset_of(contract) is None:
+            fix = "Add `{property: endOfLife, value: <date>}` to slaProperties."
+            yield "deprecation", place, f"A deprecated contract needs a sunset. {fix}"
+        if migration_guide(contract) is None:
+            fix = "Add `{property: migrationGuide, value: <text or link>}` to customProperties."
+            yield "deprecation", place, f"A deprecated contract needs a migration guide. {fix}"
+
+
+def _team_faults(mesh: Mesh) -> Iterator[tuple[str, Place, str]]:
+    for name, team in mesh.teams.items():
+        if name.lower() == AUTHORITY:
+            cause = (
+                f"approvals/{AUTHORITY}/ is the mesh authority's, so no team can have that name."
+            )
+            yield "team", team.place, f"{cause} Rename the file."

@@ -1,0 +1,1 @@
+"""Finds the differences between two contracts, and names the rule of each."""

@@ -1,0 +1,148 @@
+"""Changes to columns, at any depth."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import fields
+
+from dmesh_dagster.changes.change import Change, Spot
+from dmesh_dagster.changes.compare.elements import compare_details, pair, transition
+from dmesh_dagster.changes.compare.enums import compare_enums, is_open
+from dmesh_dagster.changes.compare.quality import compare_quality
+from dmesh_dagster.changes.rules import Rule
+from dmesh_dagster.contracts.model import Column, DataType, Kind, Limit
+
+_CLAIMED = (
+    *("name", "physical_name", "type", "required", "unique", "enum", "constraints"),
+    *("quality", "classification"),
+)
+# Sensitive labels with an agreed order. Others, such as pii, rank with none of them.
+_LADDER = ("confidential", "restricted", "secret")
+
+
+def compare_columns(
+    spot: Spot, old: Sequence[Column], new: Sequence[Column], keyed: Collection[str] = ()
+) -> Iterator[Change]:
+    """`keyed` are the columns of a key that comes or goes, which is what makes them required."""
+    position = {id(column): i for columns in (old, new) for i, column in enumerate(columns)}
+
+    def likeness(column: Column) -> tuple[object, ...]:
+        return position[id(column)], column.type.kind, column.id, column.description
+
+    for before, after in pair(old, new, lambda c: c.id, lambda c: c.name, likeness):
+        if before and after:
+            here = spot.inside(before.name, after.place)
+            yield from _compare_column(here, before, after, keyed=after.name in keyed)
+        elif after:
+            yield from _added(spot.inside(after.name, after.place), after)
+        elif before:
+            yield spot.inside(before.name).found(Rule.COLUMN_REMOVED, "column removed")
+
+
+def sensitive_addition(spot: Spot, column: Column) -> Change:
+    return spot.found(Rule.SENSITIVE_COLUMN_ADDED, "sensitive column added", column)
+
+
+def _added(spot: Spot, column: Column) -> Iterator[Change]:
+    if column.required:
+        yield spot.found(Rule.REQUIRED_COLUMN_ADDED, "required column added", column)
+    if column.sensitive:
+        yield sensitive_addition(spot, column)
+    elif not column.required:
+        yield spot.found(Rule.COLUMN_ADDED, "optional column added", column.type.kind)
+
+
+def _compare_column(spot: Spot, old: Column, new: Column, *, keyed: bool) -> Iterator[Change]:
+    if old == new:
+        return
+    yield from compare_names(spot, Rule.COLUMN_RENAMED, _names(old), _names(new))
+    yield from _compare_type(spot.at(new.places.get("logicalType")), old.type, new.type)
+    if old.required != new.required and not keyed:
+        rule = Rule.BECAME_REQUIRED if new.required else Rule.BECAME_OPTIONAL
+        message = "is now required" if new.required else "may now be null"
+        yield spot.at(new.places.get("required")).found(rule, message)
+    if old.unique != new.unique:
+        rule = Rule.UNIQUE_ADDED if new.unique else Rule.UNIQUE_REMOVED
+        message = "is now unique" if new.unique else "is no longer unique"
+        yield spot.at(new.places.get("unique")).found(rule, message)
+    if old.classification != new.classification:
+        labels = old.classification, new.classification
+        here = spot.at(new.places.get("classification"))
+        yield here.found(_relabelling(*labels), f"classification {transition(*labels)}", *labels)
+    yield from compare_enums(spot, old, new)
+    yield from _compare_constraints(spot, old, new)
+    yield from compare_quality(spot, old.quality, new.quality, is_open=is_open(old))
+    yield from compare_details(spot, old, new, _CLAIMED, custom=("openEnum",))
+
+
+def _names(column: Column) -> tuple[str, str | None]:
+    return column.name, column.physical_name
+
+
+def compare_names(
+    spot: Spot, rule: Rule, old: tuple[str, str | None], new: tuple[str, str | None]
+) -> Iterator[Change]:
+    """Compares two pairs of a name and a physical name."""
+    was, now = (physical or name for name, physical in (old, new))
+    if old[0] != new[0]:
+        yield spot.found(rule, f"renamed to {new[0]}", new[0], now)
+    elif was != now:
+        yield spot.found(rule, f"physicalName {transition(was, now)}", was, now)
+
+
+def _compare_type(spot: Spot, old: DataType, new: DataType) -> Iterator[Change]:
+    before, after = _traits(old), _traits(new)
+    if old.physical and new.physical:
+        before["physicalType"], after["physicalType"] = _physical(old), _physical(new)
+    if differing := [trait for trait in before if before[trait] != after[trait]]:
+        shown = next(([t] for t in ("kind", "physicalType") if t in differing), differing)
+        message = ", ".join(
+            f"{'type' if t == 'kind' else t.replace('_', ' ')} {transition(before[t], after[t])}"
+            for t in shown
+        )
+        yield spot.found(Rule.TYPE_CHANGED, message, {t: (before[t], after[t]) for t in differing})
+    elif old.physical != new.physical:
+        names = old.physical, new.physical
+        yield spot.found(Rule.NOTES_CHANGED, f"physicalType {transition(*names)}", *names)
+    yield from compare_columns(spot, old.fields, new.fields)
+    for name, was, now in (("items", old.items, new.items), ("keys", old.keys, new.keys)):
+        if was and now:
+            yield from _compare_column(spot.inside(name, now.place), was, now, keyed=False)
+        elif (was or now) and old.kind == new.kind:
+            message = f"the type of its {name} is {'now' if now else 'no longer'} declared"
+            yield spot.found(Rule.TYPE_CHANGED, message, was, now)
+
+
+def _traits(type: DataType) -> dict[str, object]:
+    apart = ("physical", "fields", "items", "keys")
+    return {f.name: getattr(type, f.name) for f in fields(type) if f.name not in apart}
+
+
+def _physical(type: DataType) -> str | None:
+    """The length of a varchar is a constraint, and is compared as one."""
+    if type.kind is Kind.STRING and type.physical:
+        return re.sub(r"\s*\(\d+\)", "", type.physical)
+    return type.physical
+
+
+def _compare_constraints(spot: Spot, old: Column, new: Column) -> Iterator[Change]:
+    keys = (lambda c: (c.limit, c.value), lambda c: c.limit)
+    for before, after in pair(old.constraints, new.constraints, *keys):
+        if before != after and (either := after or before):
+            was, now = (constraint.value if constraint else None for constraint in (before, after))
+            retyped = before and after and either.limit in (Limit.FORMAT, Limit.DIMENSIONS)
+            rule = Rule.TYPE_CHANGED if retyped else Rule.CONSTRAINT_CHANGED
+            here = spot.at(after.place if after else None)
+            yield here.found(rule, f"{either.limit} {transition(was, now)}", either.limit, was, now)
+
+
+def _relabelling(old: str | None, new: str | None) -> Rule:
+    before, after = ({None: 0, "public": 0, "internal": 1}.get(label, 2) for label in (old, new))
+    if before == after == 0:
+        return Rule.NOTES_CHANGED
+    if old is None and new == "internal":
+        return Rule.CLASSIFICATION_DECLARED
+    if old in _LADDER and new in _LADDER:
+        before, after = _LADDER.index(old), _LADDER.index(new)
+    if before == after:
+        return Rule.CLASSIFICATION_CHANGED
+    return Rule.CLASSIFICATION_RAISED if after > before else Rule.CLASSIFICATION_LOWERED

@@ -1,0 +1,113 @@
+"""What the comparison of every kind of element shares: matching, prose, and the leftovers."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from dmesh_dagster.changes.change import Change, Spot
+from dmesh_dagster.changes.compare.prose import units_in
+from dmesh_dagster.changes.rules import Rule
+from dmesh_dagster.contracts.model import Element
+
+T = TypeVar("T")
+
+# Fields, ODCS keys and custom properties that explain a thing...
+_PROSE = frozenset(
+    ("description", "purpose", "usage", "limitations", "businessName", "label", "context")
+)
+# ...and those that only file it or say whom to ask.
+_NOTES = frozenset(
+    """name tags examples synonyms support team members authoritativeDefinitions migrationGuide
+    exampleQuery businessImpact dimension method driver contractCreatedTs transformDescription
+    transformLogic transformSourceObjects criticalDataElement customProperties""".split()  # noqa: SIM905
+)
+
+
+def pair(
+    old: Sequence[T], new: Sequence[T], *keys: Callable[[T], Hashable]
+) -> list[tuple[T | None, T | None]]:
+    """Matches by each key in turn; None matches nothing. The unmatched are paired with None."""
+    partner: dict[int, int] = {}
+    for key in keys:
+        taken = set(partner.values())
+        waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+        for position, item in enumerate(new):
+            if position not in taken and (value := key(item)) is not None:
+                waiting[value].append(position)
+        for position, item in enumerate(old):
+            if position not in partner and (candidates := waiting.get(key(item))):
+                partner[position] = candidates.popleft()
+    taken = set(partner.values())
+    return [
+        *((item, new[partner[i]] if i in partner else None) for i, item in enumerate(old)),
+        *((None, item) for position, item in enumerate(new) if position not in taken),
+    ]
+
+
+def is_true(value: object) -> bool:
+    return str(value).lower() == "true"
+
+
+def transition(before: object, after: object) -> str:
+    if before is None:
+        return f"set to {after}"
+    return f"removed (was {before})" if after is None else f"changed from {before} to {after}"
+
+
+def compare_details(
+    spot: Spot,
+    old: Element,
+    new: Element,
+    claimed: Collection[str] = (),
+    *,
+    custom: Collection[str] = (),
+    of: str = "",
+    prose: Rule = Rule.PROSE_CHANGED,
+) -> Iterator[Change]:
+    """Classifies every field, key and custom property that the caller does not compare itself.
+
+    `claimed` names the fields that it does, and `custom` the properties. The fields are read
+    from the model, so one that is added later goes to review unasked.
+    """
+    for before, after, done in zip(
+        _details(old), _details(new), (claimed, (), custom), strict=True
+    ):
+        for key in sorted((before.keys() | after.keys()) - set(done)):
+            was, now = before.get(key), after.get(key)
+            if was != now:
+                rule, message = _classify(key, was, now, prose)
+                yield spot.found(rule, f"{of}: {message}" if of else message, of, key, was, now)
+
+
+def _details(element: Element) -> tuple[Mapping[str, Any], ...]:
+    names = (f.name for f in fields(element) if f.compare and f.name not in ("custom", "rest"))
+    return {name: getattr(element, name) for name in names}, element.rest, element.custom
+
+
+def _classify(key: str, was: object, now: object, prose: Rule) -> tuple[Rule, str]:
+    """Other values than these are never shown: an example or a server may hold a secret."""
+    edited = f"{key} {'added' if was is None else 'removed' if now is None else 'changed'}"
+    if key in ("unit", "currency"):
+        if str(was).casefold() == str(now).casefold() and len(str(now)) > 2:  # mW is not MW
+            return Rule.RESPELLED, f"{key} respelled"
+        rule = Rule.UNIT_DECLARED if was is None else Rule.UNIT_CHANGED
+        return rule, f"{key} {transition(was, now)}"
+    if key == "meaningChanged" and now:
+        return Rule.MEANING_CHANGED, f"meaning changed: {now}"
+    if key == "deprecated":
+        return _deprecation(is_true(was), is_true(now))
+    if key in _PROSE:
+        before, after = units_in(str(was or "")), units_in(str(now or ""))
+        if before and after and before != after:
+            units = f"{', '.join(sorted(after))}; it spoke of {', '.join(sorted(before))}"
+            return Rule.PROSE_UNIT_CHANGED, f"{key} now speaks of {units}"
+        return prose, edited
+    harmless = key in _NOTES or key == "meaningChanged" or (key == "id" and was is None)
+    return Rule.NOTES_CHANGED if harmless else Rule.UNCLASSIFIED, edited
+
+
+def _deprecation(was: bool, now: bool) -> tuple[Rule, str]:
+    if was == now:
+        return Rule.RESPELLED, "deprecated respelled"
+    return (Rule.DEPRECATED, "deprecated") if now else (Rule.REINSTATED, "no longer deprecated")

@@ -1,0 +1,127 @@
+"""Changes to `quality` rules. Whether one was relaxed is decided by what it accepts."""
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from decimal import Decimal
+from itertools import pairwise
+
+from dmesh_dagster.changes.change import Change, Spot
+from dmesh_dagster.changes.compare.elements import compare_details, pair
+from dmesh_dagster.changes.compare.enums import compare_values
+from dmesh_dagster.changes.fingerprint import fingerprint
+from dmesh_dagster.changes.rules import Rule
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.contracts.model import Metric, Operator, QualityRule, Scalar, Threshold
+
+_CLAIMED = (
+    *("metric", "severity", "thresholds", "percent", "valid_values", "missing_values"),
+    *("pattern", "columns", "query"),
+)
+
+
+def compare_quality(
+    spot: Spot, old: Sequence[QualityRule], new: Sequence[QualityRule], *, is_open: bool = False
+) -> Iterator[Change]:
+    keys = (lambda r: r.id, lambda r: r.name, fingerprint, _demand, _measure, lambda r: r.metric)
+    for before, after in pair(old, new, *keys, lambda r: r.metric is None or None):
+        here = spot.at(after.place if after else None)
+        yield from compare_values(here, _allowed(before), _allowed(after), is_open=is_open)
+        if before and after:
+            yield from _compare_rule(here, before, after)
+            yield from compare_details(here, before, after, _CLAIMED, of=f"rule {_name(before)}")
+        elif after:
+            rule = Rule.QUALITY_ADDED if _blocks(after) else Rule.WARNING_CHANGED
+            yield here.found(rule, f"rule added: {_show(after)}", None, after)
+        elif before:
+            rule = Rule.QUALITY_REMOVED if _blocks(before) else Rule.WARNING_CHANGED
+            yield here.found(rule, f"rule removed: {_show(before)}", before, None)
+
+
+def _compare_rule(spot: Spot, old: QualityRule, new: QualityRule) -> Iterator[Change]:
+    if _demand(old) != _demand(new):
+        before, after = _show(old), _show(new)
+        message = f"rule {before} is now {after}" if before != after else f"rule {after} edited"
+        yield spot.found(_direction(old, new), message, _demand(old), _demand(new))
+    elif not _blocks(new) and set(old.valid_values or ()) != set(new.valid_values or ()):
+        message = f"rule {_name(new)} has other valid values"
+        yield spot.found(Rule.WARNING_CHANGED, message, old.valid_values, new.valid_values)
+
+
+def _direction(old: QualityRule, new: QualityRule) -> Rule:
+    if not (_blocks(old) and _blocks(new)):
+        if _blocks(old) == _blocks(new):
+            return Rule.WARNING_CHANGED
+        return Rule.QUALITY_TIGHTENED if _blocks(new) else Rule.QUALITY_RELAXED
+    thresholds = (*old.thresholds, *new.thresholds)
+    numeric = all(isinstance(threshold.value, Decimal) for threshold in thresholds)
+    if _measure(old) != _measure(new) or not numeric:
+        return Rule.QUALITY_CHANGED
+    readings = _readings(new, thresholds)
+    before, after = (
+        {value for value in readings if all(_holds(t, value) for t in rule.thresholds)}
+        for rule in (old, new)
+    )
+    if before == after:
+        return Rule.RESPELLED
+    if before < after:
+        return Rule.QUALITY_RELAXED
+    return Rule.QUALITY_TIGHTENED if after < before else Rule.QUALITY_CHANGED
+
+
+def _readings(rule: QualityRule, thresholds: Sequence[Threshold]) -> set[Decimal]:
+    """A value on each bound and in each gap: enough to tell two thresholds apart."""
+    written = (bound for t in thresholds for bound in (t.value, t.upper))
+    bounds = sorted({Decimal(0), *(bound for bound in written if isinstance(bound, Decimal))})
+    if rule.metric is not Metric.SQL and not rule.percent:  # a count
+        near = (math.floor(bound) + step for bound in bounds for step in (-1, 0, 1))
+        return {Decimal(value) for value in near if value >= 0}
+    gaps = ((low + high) / 2 for low, high in pairwise(bounds))
+    below = [bounds[0] - 1] if rule.metric is Metric.SQL else []
+    return {*below, *bounds, *gaps, bounds[-1] + 1}
+
+
+def _holds(threshold: Threshold, value: Decimal) -> bool:
+    bound = Decimal(threshold.value)
+    between = threshold.upper is not None and bound < value < threshold.upper
+    return {
+        Operator.EQUAL: value == bound,
+        Operator.NOT_EQUAL: value != bound,
+        Operator.GREATER: value > bound,
+        Operator.AT_LEAST: value >= bound,
+        Operator.LESS: value < bound,
+        Operator.AT_MOST: value <= bound,
+        Operator.BETWEEN: between,
+        Operator.NOT_BETWEEN: not between,
+    }[threshold.operator]
+
+
+def _blocks(rule: QualityRule) -> bool:
+    return rule.severity is Severity.ERROR
+
+
+def _allowed(rule: QualityRule | None) -> Sequence[Scalar] | None:
+    """A blocking rule's valid values are an enum by another spelling."""
+    return rule.valid_values if rule and _blocks(rule) else None
+
+
+def _measure(rule: QualityRule) -> Hashable:
+    """What the rule counts, but for its valid values."""
+    missing = None if rule.missing_values is None else frozenset(rule.missing_values)
+    return rule.metric, rule.percent, missing, rule.pattern, frozenset(rule.columns), rule.query
+
+
+def _demand(rule: QualityRule) -> Hashable:
+    return _measure(rule), rule.severity, frozenset(rule.thresholds)
+
+
+def _name(rule: QualityRule) -> str:
+    return rule.name or rule.id or rule.metric or "(not run)"
+
+
+def _show(rule: QualityRule) -> str:
+    unit = "%" if rule.percent else ""
+    limits = (
+        f"{t.operator} {t.value}{unit}" + ("" if t.upper is None else f" and {t.upper}{unit}")
+        for t in rule.thresholds
+    )
+    return " ".join((_name(rule), *limits)) + ("" if _blocks(rule) else " (warning)")

@@ -1,0 +1,101 @@
+"""Changes to tables: their names, grain, keys and relationships."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import PurePosixPath
+
+from dmesh_dagster.changes.change import Change, Spot
+from dmesh_dagster.changes.compare.columns import compare_columns, compare_names, sensitive_addition
+from dmesh_dagster.changes.compare.elements import compare_details, pair, transition
+from dmesh_dagster.changes.compare.prose import wording
+from dmesh_dagster.changes.compare.quality import compare_quality
+from dmesh_dagster.changes.rules import Rule
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.contracts.model import Relationship, Table
+
+_CLAIMED = (
+    *("name", "physical_name", "columns", "grain", "primary_key", "partition_key", "quality"),
+    "relationships",
+)
+_JOIN = ("columns", "target_file", "target_table", "target_columns", "severity")
+
+
+def compare_tables(spot: Spot, old: Sequence[Table], new: Sequence[Table]) -> Iterator[Change]:
+    keys = (lambda t: t.id, lambda t: t.name, lambda t: tuple(c.name for c in t.columns))
+    for before, after in pair(old, new, *keys):
+        if before and after:
+            yield from _compare_table(spot.inside(before.name, after.place), before, after)
+        elif after:
+            here = spot.inside(after.name, after.place)
+            yield here.found(Rule.TABLE_ADDED, "table added")
+            for column in after.columns:
+                if column.sensitive:
+                    yield sensitive_addition(here.inside(column.name, column.place), column)
+        elif before:
+            yield spot.inside(before.name).found(Rule.TABLE_REMOVED, "table removed")
+
+
+def _compare_table(spot: Spot, old: Table, new: Table) -> Iterator[Change]:
+    names = (old.name, old.physical_name), (new.name, new.physical_name)
+    yield from compare_names(spot, Rule.TABLE_RENAMED, *names)
+    if old.grain != new.grain:
+        grains = [f"'{table.grain}'" if table.grain else None for table in (old, new)]
+        yield spot.found(_regraining(old.grain, new.grain), f"grain {transition(*grains)}", *grains)
+    was, now = set(old.primary_key), set(new.primary_key)
+    if was != now:
+        rule = Rule.KEY_CHANGED if was and now else Rule.KEY_ADDED if now else Rule.KEY_REMOVED
+        keys = _listed(old.primary_key), _listed(new.primary_key)
+        yield spot.found(rule, f"primary key {transition(*keys)}", was, now)
+    if old.partition_key != new.partition_key:
+        keys = _listed(old.partition_key), _listed(new.partition_key)
+        yield spot.found(Rule.PARTITIONING_CHANGED, f"partition key {transition(*keys)}", *keys)
+    yield from compare_columns(spot, old.columns, new.columns, () if was and now else was | now)
+    yield from compare_quality(spot, old.quality, new.quality)
+    joins = (lambda r: r.id, _join, lambda r: r.columns)
+    for before, after in pair(old.relationships, new.relationships, *joins):
+        yield from _compare_relationship(spot.at(after.place if after else None), before, after)
+    yield from compare_details(spot, old, new, _CLAIMED)
+
+
+def _regraining(old: str | None, new: str | None) -> Rule:
+    if not old:
+        return Rule.GRAIN_DECLARED
+    return Rule.PROSE_CHANGED if wording(old) == wording(new or "") else Rule.GRAIN_CHANGED
+
+
+def _compare_relationship(
+    spot: Spot, old: Relationship | None, new: Relationship | None
+) -> Iterator[Change]:
+    either = old or new
+    if either and len(either.columns) == 1:
+        spot = spot.inside(either.columns[0])
+    before, after = ((_join(r), r.severity) if r else None for r in (old, new))
+    if before != after:
+        was, now = (r is not None and r.severity is Severity.ERROR for r in (old, new))
+        rule = {
+            (True, True): Rule.RELATIONSHIP_CHANGED,
+            (True, False): Rule.RELATIONSHIP_REMOVED,
+            (False, True): Rule.RELATIONSHIP_ADDED,
+            (False, False): Rule.WARNING_CHANGED,
+        }[was, now]
+        yield spot.found(rule, f"relationship {transition(_show(old), _show(new))}", before, after)
+    if old and new:
+        yield from compare_details(spot, old, new, _JOIN, of="relationship")
+
+
+def _join(relationship: Relationship) -> Hashable:
+    """The target file's folder is left out, since moving either contract changes it."""
+    file = PurePosixPath(relationship.target_file or "").name
+    return relationship.columns, file, relationship.target_table, relationship.target_columns
+
+
+def _show(relationship: Relationship | None) -> str | None:
+    if relationship is None:
+        return None
+    file = f"{relationship.target_file}#" if relationship.target_file else ""
+    target = f"{file}{relationship.target_table}{_listed(relationship.target_columns)}"
+    warning = "" if relationship.severity is Severity.ERROR else " (warning)"
+    return f"{_listed(relationship.columns)} → {target}{warning}"
+
+
+def _listed(names: Sequence[str]) -> str | None:
+    return f"({', '.join(names)})" if names else None

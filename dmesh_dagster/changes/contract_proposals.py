@@ -1,0 +1,158 @@
+"""Pairs the contracts of two meshes, wherever their files are, and says what changed in each."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+
+from dmesh_dagster.changes import lifecycle
+from dmesh_dagster.changes.change import Change, Spot
+from dmesh_dagster.changes.compare.contracts import compare_contracts
+from dmesh_dagster.changes.compare.elements import pair
+from dmesh_dagster.changes.diff import classify, ranked
+from dmesh_dagster.changes.impact import consumers_reached, with_core
+from dmesh_dagster.changes.proposal import Proposal
+from dmesh_dagster.changes.rules import Rule
+from dmesh_dagster.contracts.findings import Place
+from dmesh_dagster.contracts.model import Contract
+from dmesh_dagster.mesh.entities import core_columns
+from dmesh_dagster.mesh.model import Mesh, Product, Unregistered
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A contract, with the product of each of its tables."""
+
+    products: tuple[Product, ...]
+
+    @property
+    def contract(self) -> Contract:
+        return self.products[0].contract
+
+    @property
+    def key(self) -> str:
+        return self.products[0].key
+
+    @property
+    def major(self) -> int:
+        return lifecycle.family_of(self.key)[1]
+
+    @property
+    def families(self) -> set[str]:
+        """What stays the same from one major to the next."""
+        return {f"id:{self.contract.id}", *(lifecycle.family_of(p.key)[0] for p in self.products)}
+
+
+def declared(mesh: Mesh) -> list[Declared]:
+    by_file: dict[Path, list[Product]] = {}
+    for product in sorted(mesh.all_declared(), key=lambda product: product.key):
+        by_file.setdefault(product.contract.place.file, []).append(product)
+    return [Declared(tuple(products)) for products in by_file.values()]
+
+
+def contract_proposals(base: Mesh, head: Mesh, now: datetime) -> Iterator[Proposal]:
+    keys = (
+        lambda d: d.key,
+        lambda d: (d.contract.id, d.major),
+        lambda d: (d.contract.place.file, d.major),
+    )
+    pairs = pair(declared(base), declared(head), *keys)
+    served: dict[str, list[tuple[Declared, Declared | None]]] = {}
+    for old, new in pairs:
+        if old and lifecycle.is_served(old.contract):
+            for family in old.families:
+                served.setdefault(family, []).append((old, new))
+    was_unreadable, is_unreadable = _unreadable(base), _unreadable(head)
+    yield from _no_longer_unreadable(was_unreadable, is_unreadable)
+    unreadable = {name for entry in is_unreadable for name in (entry.key, entry.file)}
+    comparison = _Comparison(base, head, now)
+    for old, new in pairs:
+        if new and lifecycle.is_served(new.contract) and _is_new(old):
+            earlier = [p for f in new.families for p in served.get(f, ()) if p[0].major < new.major]
+            yield comparison.started(new, earlier)
+        elif old and new:
+            yield from comparison.edited(old, new)
+        elif old and unreadable.isdisjoint((old.key, old.contract.place.file)):
+            yield from comparison.deleted(old)
+
+
+def _is_new(old: Declared | None) -> bool:
+    return old is None or lifecycle.is_draft(old.contract)
+
+
+def _unreadable(mesh: Mesh) -> list[Unregistered]:
+    return [entry for entry in mesh.unregistered.values() if entry.product is None]
+
+
+def _no_longer_unreadable(
+    before: Sequence[Unregistered], after: Sequence[Unregistered]
+) -> Iterator[Proposal]:
+    still = {entry.file for entry in after}
+    for entry in {entry.file: entry for entry in before if entry.file not in still}.values():
+        message = "its contract did not load in the base, so what changed cannot be told"
+        causes = [error.rule for error in entry.errors]
+        change = Spot(entry.key, Place(entry.file, 1)).found(Rule.UNCLASSIFIED, message, causes)
+        yield Proposal(subject=entry.key, owner=entry.team or "", changes=(change,))
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    base: Mesh
+    head: Mesh
+    now: datetime
+
+    @cached_property
+    def core(self) -> dict[str, frozenset[str]]:
+        before, after = core_columns(self.base), core_columns(self.head)
+        return {**before} | {key: names.union(before.get(key, ())) for key, names in after.items()}
+
+    def edited(self, old: Declared, new: Declared) -> Iterator[Proposal]:
+        before, after = old.contract, new.contract
+        if before.team is None and after.team is None:  # the owner is then the domain's team
+            before = replace(before, team=old.products[0].team)
+            after = replace(after, team=new.products[0].team)
+        if before.domain is None or after.domain is None:  # and the domain is its folder
+            before = replace(before, domain=old.products[0].domain)
+            after = replace(after, domain=new.products[0].domain)
+        if before != after:
+            changes = classify(before, after, self.now, self.base.settings.changes)
+            proposal = self._proposal(old, new, changes)
+            if proposal.changes or before.version != after.version:
+                yield proposal
+
+    def deleted(self, old: Declared) -> Iterator[Proposal]:
+        if lifecycle.is_served(old.contract):
+            spot = lifecycle.spot_of(old.contract)
+            change = lifecycle.ending(spot, old.contract, "deleted", self.now)
+            yield self._proposal(old, None, [change])
+
+    def started(
+        self, new: Declared, earlier: Sequence[tuple[Declared, Declared | None]]
+    ) -> Proposal:
+        activation = lifecycle.activation(new.contract)
+        if not earlier:
+            owner = new.products[0].team
+            return Proposal(subject=new.key, owner=owner, changes=(activation,), new=new.contract)
+        old, kept = max(earlier, key=lambda versions: versions[0].major)
+        changes = (*compare_contracts(old.contract, new.contract), activation)
+        faults = []
+        if kept and kept.contract.status == "active":
+            notice = self.base.settings.changes.notice.breaking
+            faults.append(
+                f"{old.key} is still active. Deprecate it, with a migrationGuide and an endOfLife "
+                f"of {lifecycle.earliest_sunset(self.now, notice)} or later, "
+                f"or keep {new.key} a draft until then."
+            )
+        proposal = self._proposal(old, new, changes)
+        return replace(proposal, subject=new.key, beside=True, faults=tuple(faults))
+
+    def _proposal(self, old: Declared, new: Declared | None, changes: Iterable[Change]) -> Proposal:
+        return Proposal(
+            subject=old.key,
+            owner=old.products[0].team,
+            changes=ranked(with_core(changes, self.core, old.products), self.base.settings.changes),
+            old=old.contract,
+            new=new.contract if new else None,
+            affected_by=consumers_reached((self.base, self.head), old.products),
+        )

@@ -1,0 +1,116 @@
+"""Approvals, rejections, waivers and reviewers' marks: one file each, in approvals/<team>/."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Self
+
+import yaml
+from pydantic import AfterValidator, model_validator
+
+from dmesh_dagster.contracts.findings import Finding, Place, Severity
+from dmesh_dagster.mesh.files import MeshFiles
+from dmesh_dagster.mesh.reading import read_settings
+from dmesh_dagster.mesh.settings.base import Settings
+
+FOLDER = "approvals"
+AUTHORITY = "authority"  # stands where a team's name would
+
+_Moment = Annotated[datetime, AfterValidator(lambda t: t if t.tzinfo else t.replace(tzinfo=UTC))]
+
+
+class Answer(StrEnum):
+    APPROVED = "approved"
+    REJECTED = "rejected"
+    REQUESTED = "requested"  # decides nothing, but opens the negotiation
+    WAIVED = "waived"
+    FALSE_POSITIVE = "false-positive"
+    MEANING_CHANGED = "meaning-changed"
+
+
+class Category(StrEnum):
+    """Why a finding was a false positive."""
+
+    SAME_MEANING = "same-meaning"
+    CORRECTION = "correction"  # the contract catches up with what the data always was
+    NO_IMPACT = "no-impact"
+    WRONG_RULE = "wrong-rule"
+
+
+class DecisionFile(Settings):
+    decision: Answer
+    subject: str
+    """The table that it is about."""
+    fingerprint: str
+    """Of the whole change or, in a mark, of one finding."""
+    base_version: str | None = None
+    """The version that was being changed."""
+    findings: dict[str, str] = {}
+    """What the change holds, by each finding's fingerprint."""
+    by: str
+    at: _Moment
+    reason: str | None = None
+    deadline: _Moment | None = None
+    """When the negotiation goes to the authority."""
+    expires: _Moment | None = None
+    """When a waiver ends."""
+    rule: str | None = None
+    """The rule of a marked finding."""
+    category: Category | None = None
+    core: bool = False
+    """Whether a marked finding touches a core entity."""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        needed = {
+            Answer.REJECTED: ("reason",),
+            Answer.WAIVED: ("reason", "expires"),
+            Answer.FALSE_POSITIVE: ("category", "rule"),
+            Answer.MEANING_CHANGED: ("reason",),
+        }.get(self.decision, ())
+        if missing := [key for key in needed if not getattr(self, key)]:
+            raise ValueError(f"A decision of `{self.decision}` needs {' and '.join(missing)}.")
+        return self
+
+
+@dataclass(frozen=True)
+class Decision:
+    team: str  # the folder that it is in, which is what the forge guards
+    file: DecisionFile
+
+    @property
+    def answer(self) -> Answer:
+        return self.file.decision
+
+    def to_json(self) -> dict[str, object]:
+        return {"team": self.team, **self.file.model_dump(mode="json", exclude_defaults=True)}
+
+
+def read_decisions(files: MeshFiles) -> tuple[Mapping[Path, Decision], list[Finding]]:
+    """A file that cannot be read decides nothing, and is a finding."""
+    decisions, findings = {}, []
+    for path in files.under(FOLDER):
+        team, *name = path.relative_to(files.root / FOLDER).parts
+        if len(name) != 1:
+            message = f"A decision belongs directly in {FOLDER}/<team>/. Use `dmesh approve`."
+            findings.append(Finding("decision", Severity.ERROR, Place(path, 1), message))
+            continue
+        read = read_settings(files, path, DecisionFile, entries=())
+        findings += read.findings
+        if read.value:
+            decisions[path] = Decision(team, read.value)
+    return decisions, findings
+
+
+def write_decision(root: Path, decision: Decision) -> Path:
+    """A team's later word on one change replaces its earlier one."""
+    subject = re.sub(r"[^\w.-]+", "-", decision.file.subject)[:100]
+    path = root / FOLDER / decision.team / f"{subject}.{decision.file.fingerprint}.yaml"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    content = decision.file.model_dump(mode="json", exclude_defaults=True)
+    text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=100)
+    path.write_text(text, encoding="utf-8")
+    return path

@@ -1,0 +1,96 @@
+"""How a deployed contract stands against an earlier one, given the decisions that were merged.
+
+Several changes may have merged between the two, so decisions are matched finding by finding.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from dmesh_dagster.changes import lifecycle
+from dmesh_dagster.changes.change import Change
+from dmesh_dagster.changes.compare.contracts import compare_contracts
+from dmesh_dagster.changes.decisions import Answer, Decision
+from dmesh_dagster.changes.diff import ranked
+from dmesh_dagster.changes.impact import consumers_reached
+from dmesh_dagster.changes.proposal import Proposal
+from dmesh_dagster.changes.routing import is_ruling, with_meanings
+from dmesh_dagster.changes.rules import Rule
+from dmesh_dagster.contracts.model import Contract
+from dmesh_dagster.mesh.model import Mesh, Product
+
+_ADDITIONS = (Rule.COLUMN_ADDED, Rule.SENSITIVE_COLUMN_ADDED, Rule.OPEN_ENUM_VALUE_ADDED)
+
+
+@dataclass(frozen=True)
+class Standing:
+    proposal: Proposal
+    unapproved: Mapping[Change, Sequence[str]]  # each break, with the teams that have not agreed
+    leads: Mapping[str, timedelta]  # the notice that a change must have had, by its fingerprint
+
+
+def changes_to(mesh: Mesh, product: Product, old: Contract, now: datetime) -> tuple[Change, ...]:
+    """Those that concern this table. Whether they gave enough notice was the gate's to judge."""
+    new = product.contract
+    if old.domain is None or new.domain is None:  # the table's key shows that it has not moved
+        old = replace(old, domain=new.domain)
+    changes = (
+        *lifecycle.compare_status(old, new, now),
+        *lifecycle.compare_sunset(old, new, now, timedelta(0)),
+        *compare_contracts(old, new),
+    )
+    own = (change for change in changes if change.spot.table in (None, product.table.name))
+    return ranked(own, mesh.settings.changes)
+
+
+def standing(
+    mesh: Mesh, product: Product, old: Contract, decisions: Sequence[Decision], deployed: datetime
+) -> Standing:
+    relevant = list(_relevant(decisions, product, old))
+    proposal = Proposal(
+        subject=product.key,
+        owner=product.team if old.team is None else old.team,
+        changes=changes_to(mesh, product, old, deployed),
+        affected_by=consumers_reached([mesh], [product]),
+    )
+    proposal = with_meanings(proposal, relevant)
+    notice = mesh.settings.changes.notice
+    unapproved, leads = {}, {}
+    for change in proposal.changes:
+        if change.breaking:
+            said = [d for d in relevant if change.fingerprint in d.file.findings]
+            agreed = {d.team for d in said if d.answer in (Answer.APPROVED, Answer.FALSE_POSITIVE)}
+            missing = sorted(proposal.teams_affected_by(change) - agreed)
+            rulings = {decision.answer for decision in said if is_ruling(decision, deployed)}
+            if missing and rulings:
+                waived = Answer.WAIVED in rulings
+                leads[change.fingerprint] = notice.emergency if waived else notice.breaking
+            elif missing:
+                unapproved[change] = missing
+        elif notice.addition and change.rule in _ADDITIONS and proposal.teams_affected_by(change):
+            leads[change.fingerprint] = notice.addition
+    return Standing(proposal, unapproved, leads)
+
+
+def successor_of(mesh: Mesh, product: Product) -> Product | None:
+    """The same table in the highest later major that is served."""
+    family, major = lifecycle.family_of(product.key)
+    later = (p for p in mesh.products.values() if (family, major) < lifecycle.family_of(p.key))
+    same = (other for other in later if lifecycle.family_of(other.key)[0] == family)
+    return max(same, key=lambda other: lifecycle.family_of(other.key), default=None)
+
+
+def _relevant(decisions: Sequence[Decision], product: Product, old: Contract) -> Iterator[Decision]:
+    """Those on this major of this contract, and not used up by a version before `old`."""
+    major = lifecycle.family_of(product.key)[1]
+    tables = (*old.tables, *product.contract.tables)
+    keys = {f"{product.domain}.{table.name}_v{major}" for table in tables}
+    for decision in decisions:
+        base = decision.file.base_version
+        if decision.file.subject in keys and (base is None or _order(base) >= _order(old.version)):
+            yield decision
+
+
+def _order(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"[0-9]+", version)[:3]]

@@ -1,0 +1,117 @@
+"""Classifies every difference between two versions of a contract, and judges the version."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from dmesh_dagster.changes import lifecycle
+from dmesh_dagster.changes.change import Change
+from dmesh_dagster.changes.compare.contracts import compare_contracts
+from dmesh_dagster.changes.rules import Bump, Rule
+from dmesh_dagster.contracts.model import Contract, Version
+from dmesh_dagster.mesh.settings.changing import Changing
+
+DEFAULTS = Changing()
+
+
+@dataclass(frozen=True)
+class Diff:
+    old: Contract
+    new: Contract
+    changes: tuple[Change, ...]  # the gravest first
+
+    @property
+    def required_bump(self) -> Bump:
+        return highest_bump(self.changes)
+
+    @property
+    def review(self) -> bool:
+        return any(change.review for change in self.changes)
+
+    @property
+    def version_fault(self) -> str | None:
+        return version_fault(self.old, self.new, self.required_bump)
+
+    @property
+    def passed(self) -> bool:
+        return self.required_bump is not Bump.REFUSED and self.version_fault is None
+
+    def to_json(self) -> dict[str, object]:
+        lowest = lowest_version(self.old, self.required_bump)
+        return {
+            "passed": self.passed,
+            "required_bump": str(self.required_bump),
+            "review": self.review,
+            "old_version": self.old.version,
+            "new_version": self.new.version,
+            "required_version": lowest and str(lowest),
+            "version_fault": self.version_fault,
+            "changes": [change.to_json() for change in self.changes],
+        }
+
+
+def diff(old: Contract, new: Contract, now: datetime, settings: Changing = DEFAULTS) -> Diff:
+    return Diff(old, new, ranked(classify(old, new, now, settings), settings))
+
+
+def classify(old: Contract, new: Contract, now: datetime, settings: Changing) -> Iterator[Change]:
+    if lifecycle.is_draft(old) and lifecycle.is_served(new):
+        yield lifecycle.activation(new)
+    elif lifecycle.is_draft(old) or old.status == new.status == "retired":
+        if old != new:
+            spot = lifecycle.spot_of(new)
+            yield spot.found(Rule.UNSERVED_EDITED, f"edited while {old.status}")
+    else:
+        yield from lifecycle.compare_status(old, new, now)
+        yield from lifecycle.compare_sunset(old, new, now, settings.notice.breaking)
+        yield from compare_contracts(old, new)
+
+
+def ranked(changes: Iterable[Change], settings: Changing) -> tuple[Change, ...]:
+    """The changes under the mesh's overrides, the gravest first."""
+    overridden = (_overridden(change, settings) for change in changes)
+    return tuple(sorted(overridden, key=lambda c: (c.bump, c.review), reverse=True))
+
+
+def _overridden(change: Change, settings: Changing) -> Change:
+    override = settings.rules.get(change.rule.id)
+    if override is None or change.rule.bump is Bump.REFUSED:
+        return change
+    return replace(
+        change,
+        bump=Bump[override.bump.upper()] if override.bump else change.bump,
+        review=change.review if override.review is None else override.review,
+    )
+
+
+def highest_bump(changes: Iterable[Change]) -> Bump:
+    return max((change.bump for change in changes), default=Bump.NONE)
+
+
+def lowest_version(old: Contract, bump: Bump) -> Version | None:
+    if (version := old.semantic_version) is None:
+        return None
+    return {
+        Bump.NONE: version,
+        Bump.PATCH: Version(version.major, version.minor, version.patch + 1),
+        Bump.MINOR: Version(version.major, version.minor + 1, 0),
+        Bump.MAJOR: Version(version.major + 1, 0, 0),
+    }.get(bump)
+
+
+def version_fault(old: Contract, new: Contract, bump: Bump) -> str | None:
+    """Why the new version will not do, and which one would."""
+    before, after = old.semantic_version, new.semantic_version
+    if lifecycle.is_draft(old):
+        return None
+    if before is None or after is None:
+        if bump is Bump.NONE and old.version == new.version:
+            return None
+        unreadable = new.version if after is None else old.version
+        return f"Version {unreadable!r} is not like 1.4.0, so the bump cannot be checked."
+    lowest = lowest_version(old, bump) or before
+    if after >= lowest:
+        return None
+    if after < before:
+        return f"The version goes down from {old.version} to {new.version}. Use {lowest}."
+    return f"Version {new.version} is too low for a {bump} change. Use {lowest}."

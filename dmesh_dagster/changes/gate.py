@@ -1,0 +1,106 @@
+"""Compares the working tree's mesh with the merge base's, and decides whether it may merge."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from dmesh_dagster.changes.access_proposals import access_proposals
+from dmesh_dagster.changes.base_policies import split_by_blame, under_base_policies
+from dmesh_dagster.changes.checklist import change_findings
+from dmesh_dagster.changes.contract_proposals import contract_proposals
+from dmesh_dagster.changes.decisions import Answer, Decision, read_decisions
+from dmesh_dagster.changes.git import Files, Repository
+from dmesh_dagster.changes.proposal import Proposal
+from dmesh_dagster.changes.routing import State, Verdict, judge
+from dmesh_dagster.contracts.findings import Finding, Severity
+from dmesh_dagster.governance.registration import register
+from dmesh_dagster.mesh.files import MeshFiles
+from dmesh_dagster.mesh.loading import BrokenMeshError, load_mesh
+from dmesh_dagster.mesh.model import Mesh
+from dmesh_dagster.mesh.settings.files import MeshFile
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gate:
+    ref: str
+    commit: str  # the merge base
+    repository: Repository
+    now: datetime
+    settings: MeshFile | None  # the base's, which name the reviewers; None if there are none
+    verdicts: tuple[Verdict, ...] = ()
+    findings: tuple[Finding, ...] = ()  # that this change brings, or in a file that it edits
+    notes: tuple[str, ...] = ()
+
+    @property
+    def state(self) -> State:
+        states = {verdict.state for verdict in self.verdicts}
+        if State.BLOCKED in states or any(f.severity is Severity.ERROR for f in self.findings):
+            return State.BLOCKED
+        return State.WAITING if State.WAITING in states else State.APPROVED
+
+
+def run_gate(root: Path, ref: str | None, now: datetime) -> Gate:
+    repository = Repository.holding(root)
+    ref = ref or repository.default_base()
+    commit = repository.merge_base(ref)
+    gate = partial(Gate, ref=ref, commit=commit, repository=repository, now=now)
+    head_files, contents = MeshFiles(root), repository.mesh_files(commit, root)
+    try:
+        loaded = load_mesh(head_files)
+    except BrokenMeshError as broken:
+        return gate(settings=None, findings=broken.findings)
+    head = register(loaded, now)
+    findings = [*head.findings, *change_findings(head, head_files)]
+    if not contents:
+        note = f"{ref} has no mesh yet, so only the registration checklist applies."
+        return gate(settings=None, findings=tuple(findings), notes=(note,))
+    base, base_files, notes = _open_base(head, contents, now)
+    findings += under_base_policies(base, loaded, head, now)
+    brought, earlier = split_by_blame(findings, base, base_files, head)
+    if earlier:
+        notes.append(f"The base already has {earlier} error(s) elsewhere; `dmesh lint` lists them.")
+    merged, proposed = read_decisions(base_files)[0], read_decisions(head_files)[0]
+    # A decision that the change deletes still counts, so that no rejection can be swept away.
+    decisions: dict[str, list[Decision]] = {}
+    for decision in {**merged, **proposed}.values():
+        decisions.setdefault(decision.file.subject, []).append(decision)
+    fresh = [decision for path, decision in proposed.items() if merged.get(path) != decision]
+    proposals = (*contract_proposals(base, head, now), *access_proposals(base, head, now))
+    verdicts = (
+        judge(p, base.settings, _unspent(p, decisions.get(p.subject, ()), fresh), now)
+        for p in proposals
+    )
+    order = (State.BLOCKED, State.WAITING, State.APPROVED)
+    return gate(
+        settings=base.settings,
+        verdicts=tuple(sorted(verdicts, key=lambda v: (order.index(v.state), v.proposal.subject))),
+        findings=tuple(brought),
+        notes=tuple(notes),
+    )
+
+
+def _open_base(head: Mesh, contents: Files, now: datetime) -> tuple[Mesh, MeshFiles, list[str]]:
+    files = MeshFiles(head.root, contents)
+    try:
+        return register(load_mesh(files), now), files, []
+    except BrokenMeshError:  # otherwise no change could ever mend it
+        mended = {PurePosixPath("mesh.yaml"): head.file.path.read_bytes()}
+        files = MeshFiles(head.root, contents | mended)
+        note = "The base's mesh.yaml does not load, so this change's names the reviewers."
+        return register(load_mesh(files), now), files, [note]
+
+
+def _unspent(
+    proposal: Proposal, decisions: Sequence[Decision], fresh: Sequence[Decision]
+) -> list[Decision]:
+    """An approval that was merged with its change cannot be used again for the same change."""
+    version = proposal.base_version
+    return [
+        decision
+        for decision in decisions
+        if decision.answer not in (Answer.APPROVED, Answer.WAIVED)
+        or (version is not None and decision.file.base_version == version)
+        or decision in fresh
+    ]

@@ -1,0 +1,99 @@
+"""A contract's life: proposed, draft, active, deprecated, retired."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from dmesh_dagster.changes.change import Change, Spot
+from dmesh_dagster.changes.rules import Rule
+from dmesh_dagster.contracts.durations import show_duration
+from dmesh_dagster.contracts.model import Contract, Sla
+
+
+def is_draft(contract: Contract) -> bool:
+    return contract.status in ("proposed", "draft")
+
+
+def is_served(contract: Contract) -> bool:
+    return not is_draft(contract) and contract.status != "retired"
+
+
+def sunset_of(contract: Contract) -> datetime | None:
+    ends = (sla.moment for sla in contract.slas if sla.property == "endOfLife" and sla.moment)
+    return max(ends, default=None)
+
+
+def sunset_entry(contract: Contract) -> Sla | None:
+    ends = (sla for sla in contract.slas if sla.property == "endOfLife" and sla.moment)
+    return next((sla for sla in ends if sla.moment == sunset_of(contract)), None)
+
+
+def migration_guide(contract: Contract) -> str | None:
+    return str(contract.custom.get("migrationGuide") or "").strip() or None
+
+
+def family_of(key: str) -> tuple[str, int]:
+    """A table's key without its major, and the major."""
+    family, _, major = key.rpartition("_v")
+    return family, int(major)
+
+
+def spot_of(contract: Contract) -> Spot:
+    return Spot(contract.id or "", contract.place)
+
+
+def earliest_sunset(now: datetime, notice: timedelta) -> str:
+    return f"{now + notice:%Y-%m-%d}"
+
+
+def activation(contract: Contract) -> Change:
+    spot = spot_of(contract).at(contract.places.get("status"))
+    return spot.found(Rule.ACTIVATED, f"starts being served as {contract.version}")
+
+
+def ending(spot: Spot, old: Contract, how: str, now: datetime) -> Change:
+    """Judged by the sunset that consumers were told of, not by one that comes with the change."""
+    sunset = sunset_of(old)
+    if sunset is None:
+        return spot.found(Rule.RETIRED_EARLY, f"{how} with no sunset announced")
+    if sunset > now:
+        return spot.found(Rule.RETIRED_EARLY, f"{how} before its sunset of {sunset:%Y-%m-%d}")
+    return spot.found(Rule.RETIRED, f"{how} after its sunset of {sunset:%Y-%m-%d}")
+
+
+def compare_status(old: Contract, new: Contract, now: datetime) -> Iterator[Change]:
+    """For an `old` that is no draft."""
+    if old.status == new.status:
+        return
+    spot = spot_of(old).at(new.places.get("status", new.place))
+    if is_draft(new):
+        yield spot.found(Rule.BACK_TO_DRAFT, f"goes from {old.status} back to {new.status}")
+    elif new.status == "retired":
+        yield ending(spot, old, "retired", now)
+    elif old.status == "retired" or (old.status, new.status) == ("deprecated", "active"):
+        yield spot.found(Rule.REINSTATED, f"is {new.status} again", new.status)
+    elif new.status == "deprecated":
+        yield spot.found(Rule.DEPRECATED, "deprecated")
+    else:
+        message = f"status changed from {old.status} to {new.status}"
+        yield spot.found(Rule.UNCLASSIFIED, message, old.status, new.status)
+
+
+def compare_sunset(
+    old: Contract, new: Contract, now: datetime, notice: timedelta
+) -> Iterator[Change]:
+    before, after = sunset_of(old), sunset_of(new)
+    if before == after:
+        return
+    spot = spot_of(old).at((sunset_entry(new) or new).place)
+    if after is None:
+        yield spot.found(Rule.SUNSET_POSTPONED, "sunset withdrawn")
+    elif before and after > before:
+        yield spot.found(Rule.SUNSET_POSTPONED, f"sunset put off to {after:%Y-%m-%d}", after)
+    elif after.date() < (now + notice).date():  # by the day, since a sunset is mostly a date
+        message = (
+            f"sunset of {after:%Y-%m-%d} gives less than {show_duration(notice)} of notice; "
+            f"the earliest is {earliest_sunset(now, notice)}"
+        )
+        yield spot.found(Rule.SUNSET_TOO_SOON, message, after)
+    else:
+        yield spot.found(Rule.SUNSET_SET, f"sunset set to {after:%Y-%m-%d}", after)

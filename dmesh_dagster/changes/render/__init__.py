@@ -1,0 +1,1 @@
+"""Puts a diff or a gate into words, for a terminal, a pull request or a program."""

@@ -1,0 +1,138 @@
+"""What every format says about a verdict: who is affected, what is missing, and what to do."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dmesh_dagster.changes.change import one_line
+from dmesh_dagster.changes.decisions import AUTHORITY
+from dmesh_dagster.changes.diff import lowest_version
+from dmesh_dagster.changes.gate import Gate
+from dmesh_dagster.changes.lifecycle import earliest_sunset
+from dmesh_dagster.changes.proposal import Role
+from dmesh_dagster.changes.routing import State, Verdict
+from dmesh_dagster.changes.rules import Bump, Rule
+from dmesh_dagster.contracts.durations import show_duration
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.mesh.model import Consumer
+from dmesh_dagster.mesh.settings.changing import Notice
+
+MARKS = {State.APPROVED: "✓", State.WAITING: "…", State.BLOCKED: "✗"}
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str
+    command: str | None = None
+
+
+def headline(verdict: Verdict) -> str:
+    proposal = verdict.proposal
+    old, new = proposal.old, proposal.new
+    versions = "deleted" if old else verdict.changes[0].rule.id
+    if new:
+        versions = f"{old.version} → {new.version}" if old else f"new at {new.version}"
+    if proposal.beside and old and new:
+        versions = f"{new.version} beside {old.version}"
+    state = verdict.state.value
+    if verdict.state is State.WAITING:
+        state = f"waiting for {', '.join(_waiting(verdict))}"
+    elif verdict.state is State.APPROVED and not verdict.needs:
+        state = "approved automatically"
+    return one_line(f"{proposal.subject} ({versions}): {verdict.risk} risk, {state}")
+
+
+def affected(verdict: Verdict) -> list[Consumer]:
+    """Those whom a break or a deprecation reaches."""
+    reaching = (c for c in verdict.changes if c.bump >= Bump.MAJOR or c.rule is Rule.DEPRECATED)
+    consumers = (consumer for c in reaching for consumer in verdict.proposal.affected_by(c))
+    found = {(consumer.team, consumer.entry.product): consumer for consumer in consumers}
+    return [found[key] for key in sorted(found)]
+
+
+def describe_consumer(consumer: Consumer) -> str:
+    entry = consumer.entry
+    dependants = f"; used in {', '.join(entry.used_in)}" if entry.used_in else ""
+    return one_line(f"{consumer.team}, through {entry.product} ({entry.purpose}{dependants})")
+
+
+def standing(verdict: Verdict) -> Iterator[str]:
+    """The faults, and what has been decided so far."""
+    yield from verdict.faults
+    for team, decision in sorted(verdict.decisions.items()):
+        file = decision.file
+        until = f" until {file.expires:%Y-%m-%d %H:%M}" if file.expires else ""
+        lapsed = ", which has passed" if file.expires and decision != verdict.ruling else ""
+        reason = f": {file.reason}" if file.reason else ""
+        yield one_line(f"{file.decision.capitalize()} by {team} ({file.by}){until}{lapsed}{reason}")
+    if verdict.deadline and verdict.missing:
+        day = f"{verdict.deadline:%Y-%m-%d %H:%M} UTC"
+        if verdict.overdue:
+            yield f"The deadline of {day} has passed, so the authority decides."
+        else:
+            yield f"Without agreement by {day}, the authority decides."
+
+
+def next_steps(verdict: Verdict, gate: Gate) -> list[Step]:
+    notice = gate.settings.changes.notice if gate.settings else Notice()
+    rules = {change.rule for change in verdict.changes}
+    if Rule.RETIRED_EARLY in rules:
+        return [Step(_retiring(verdict, gate, notice))]
+    if verdict.bump is Bump.REFUSED:
+        return [Step("Undo what is refused: no version or approval allows it.")]
+    if not verdict.missing:
+        return []
+    approve = f"dmesh approve {verdict.proposal.fingerprint} --base {shlex.quote(gate.ref)} --as"
+    teams = _waiting(verdict)
+    who = f"{approve} {shlex.quote(teams[0]) if len(teams) == 1 else 'TEAM'}"
+    roles = ", ".join(f"{team} ({role})" for team, role in verdict.missing)
+    steps = [Step(one_line(f"Get the approval of {roles}:", 2000), who)]
+    if verdict.in_place and verdict.proposal.old:
+        major = lowest_version(verdict.proposal.old, Bump.MAJOR)
+        steps = [
+            Step(
+                f"Leave this version as it is, and add {major} beside it. {_sunset(gate, notice)}"
+            ),
+            Step(f"Change it in place as {verdict.required_version}. {steps[0].text}", who),
+            Step(
+                "In an emergency, ask the authority for a waiver. "
+                f"Consumers get {show_duration(notice.emergency)} of notice:",
+                f"{approve} {AUTHORITY} --waive-until TIME --reason TEXT",
+            ),
+        ]
+    if verdict.overdue:
+        steps.append(Step("Ask the authority to decide:", f"{approve} {AUTHORITY}"))
+    elif not verdict.deadline and any(role is Role.CONSUMER for _, role in verdict.missing):
+        command = f"{approve} {shlex.quote(verdict.proposal.owner)} --request"
+        steps.append(Step("To set a deadline, after which the authority decides:", command))
+    return steps
+
+
+def conclusion(gate: Gate) -> str:
+    if not gate.verdicts and gate.state is State.APPROVED:
+        return f"Gate passed: no contract or access has changed since {gate.ref}."
+    counts = [(sum(v.state is state for v in gate.verdicts), state.value) for state in State]
+    errors = sum(finding.severity is Severity.ERROR for finding in gate.findings)
+    counts.append((errors, "checklist error" + "s" * (errors != 1)))
+    verb = {State.APPROVED: "passed", State.WAITING: "is waiting", State.BLOCKED: "failed"}
+    tally = ", ".join(f"{count} {what}" for count, what in counts if count)
+    return f"Gate {verb[gate.state]}: {tally}, against {gate.ref} at {gate.commit[:8]}."
+
+
+def _waiting(verdict: Verdict) -> list[str]:
+    return list(dict.fromkeys(team for team, _ in verdict.missing))
+
+
+def _sunset(gate: Gate, notice: Notice) -> str:
+    return (
+        "Mark this one deprecated, with a migrationGuide and an endOfLife of "
+        f"{earliest_sunset(gate.now, notice.breaking)} or later."
+    )
+
+
+def _retiring(verdict: Verdict, gate: Gate, notice: Notice) -> str:
+    keep = (
+        f"Keep {verdict.proposal.subject} in service until its sunset; a new major goes beside it."
+    )
+    announced = verdict.proposal.old and verdict.proposal.old.status == "deprecated"
+    return keep if announced else f"{keep} {_sunset(gate, notice)}"

@@ -1,0 +1,171 @@
+"""A gate as text, JSON, a pull request comment, or GitHub annotations."""
+
+import re
+from collections.abc import Iterator
+
+from dmesh_dagster.changes.change import one_line
+from dmesh_dagster.changes.gate import Gate
+from dmesh_dagster.changes.render import explain
+from dmesh_dagster.changes.render.diff import describe_change, label
+from dmesh_dagster.changes.routing import State, Verdict
+from dmesh_dagster.changes.rules import Bump
+from dmesh_dagster.contracts.findings import Finding, Place, Severity
+
+COMMENT_LIMIT = 60_000  # GitHub refuses a comment of more than 65,536 characters
+_MARKDOWN = re.compile(r"[\\`*\[\]<>#|~&$]|^[-+=]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+
+
+def as_text(gate: Gate) -> Iterator[str]:
+    for verdict in gate.verdicts:
+        yield f"{explain.MARKS[verdict.state]} {explain.headline(verdict)}"
+        for change in verdict.changes:
+            yield from describe_change(change, with_fingerprint=True)
+        yield from (f"  Marked as a false positive: {change}" for change in verdict.dismissed)
+        yield from (f"  Affects {explain.describe_consumer(c)}" for c in explain.affected(verdict))
+        yield from (f"  {line}" for line in explain.standing(verdict))
+        steps = explain.next_steps(verdict, gate)
+        if steps:
+            yield "  Ways forward:" if len(steps) > 1 else "  Next:"
+        for step in steps:
+            yield f"    - {step.text}"
+            if step.command:
+                yield f"        {step.command}"
+        yield ""
+    errors, warnings = _by_severity(gate)
+    yield from (f"✗ {_describe(finding)}" for finding in errors)
+    yield from _notes(gate, warnings)
+    yield explain.conclusion(gate)
+
+
+def as_json(gate: Gate) -> dict[str, object]:
+    return {
+        "passed": gate.state is State.APPROVED,
+        "state": gate.state.value,
+        "base": gate.ref,
+        "merge_base": gate.commit,
+        "proposals": [_verdict_json(verdict, gate) for verdict in gate.verdicts],
+        "findings": [finding.to_json() for finding in gate.findings],
+        "notes": list(gate.notes),
+    }
+
+
+def as_markdown(gate: Gate) -> Iterator[str]:
+    errors, warnings = _by_severity(gate)
+    sections = [f"### {explain.MARKS[gate.state]} {_escaped(explain.conclusion(gate))}\n"]
+    sections += (f"- ✗ {_escaped(_describe(finding))}" for finding in errors)
+    sections += ("\n".join(_verdict_markdown(verdict, gate)) for verdict in gate.verdicts)
+    sections += (f"\n{_escaped(note)}" for note in _notes(gate, warnings))
+    room = COMMENT_LIMIT
+    for section in sections:
+        room -= len(section) + 1
+        if room < 0:
+            yield "\nThe rest does not fit in a comment. Run `dmesh gate` to see it all."
+            return
+        yield section
+
+
+def as_github(gate: Gate) -> Iterator[str]:
+    """Workflow commands, then the text for the job's log."""
+
+    def annotation(level: str, place: Place, title: str, *lines: str) -> str:
+        file = place.file.relative_to(gate.repository.top).as_posix()
+        where = f"file={_property(file)},line={max(place.line, 1)},title={_property(title)}"
+        return f"::{level} {where}::{_data(chr(10).join(lines))}"
+
+    for verdict in gate.verdicts:
+        failing = verdict.state is not State.APPROVED
+        if failing:
+            new = verdict.proposal.new
+            place = new.places.get("version", new.place) if new else verdict.changes[0].spot.place
+            steps = (f"{s.text} {s.command or ''}" for s in explain.next_steps(verdict, gate))
+            reached = (f"Affects {explain.describe_consumer(c)}" for c in explain.affected(verdict))
+            lines = (*explain.standing(verdict), *reached, *steps)
+            yield annotation("error", place, explain.headline(verdict), *lines)
+        for change in verdict.changes:
+            if change.review or change.bump >= Bump.MINOR:
+                level = "warning" if failing and change.review else "notice"
+                title = f"{label(change)}: {change.rule.id}"
+                yield annotation(level, change.spot.place, title, str(change))
+    for finding in gate.findings:
+        yield annotation(finding.severity.value, finding.place, finding.rule, finding.message)
+    # The runner would obey a command in the older `##[name]` form anywhere in a line.
+    yield from (line.replace("##[", "## [") for line in as_text(gate))
+
+
+def _verdict_json(verdict: Verdict, gate: Gate) -> dict[str, object]:
+    proposal, version = verdict.proposal, verdict.required_version
+    return {
+        "subject": proposal.subject,
+        "owner": proposal.owner,
+        "fingerprint": proposal.fingerprint,
+        "state": verdict.state.value,
+        "risk": verdict.risk.value,
+        "breaking": verdict.breaking,
+        "old_version": proposal.base_version,
+        "new_version": proposal.new.version if proposal.new else None,
+        "required_version": version and str(version),
+        "changes": [change.to_json() for change in verdict.changes],
+        "dismissed": [change.fingerprint for change in verdict.dismissed],
+        "affected": [
+            {"team": c.team, "product": c.entry.product, "used_in": list(c.entry.used_in)}
+            for c in explain.affected(verdict)
+        ],
+        "needs": [
+            {"team": team, "role": role.value, "missing": (team, role) in verdict.missing}
+            for team, role in verdict.needs
+        ],
+        "decisions": [decision.to_json() for decision in verdict.decisions.values()],
+        "deadline": verdict.deadline and verdict.deadline.isoformat(),
+        "faults": list(verdict.faults),
+        "next": [vars(step) for step in explain.next_steps(verdict, gate)],
+    }
+
+
+def _verdict_markdown(verdict: Verdict, gate: Gate) -> Iterator[str]:
+    yield f"\n#### {explain.MARKS[verdict.state]} {_escaped(explain.headline(verdict))}\n"
+    if verdict.changes:
+        yield "| Bump | Change | Rule | Finding to review |\n|---|---|---|---|"
+    for change in verdict.changes:
+        finding = f"`{change.fingerprint}`" if change.review else ""
+        yield f"| {label(change)} | {_escaped(str(change))} | {change.rule.id} | {finding} |"
+    yield ""
+    facts = (
+        *(f"Marked as a false positive: {change}" for change in verdict.dismissed),
+        *(f"Affects {explain.describe_consumer(c)}" for c in explain.affected(verdict)),
+        *explain.standing(verdict),
+    )
+    yield from (f"- {_escaped(fact)}" for fact in facts)
+    if steps := explain.next_steps(verdict, gate):
+        yield "\n**Ways forward**\n" if len(steps) > 1 else "\n**Next**\n"
+    for step in steps:
+        yield f"- {_escaped(step.text)}"
+        if step.command:
+            yield f"\n      {one_line(step.command)}\n"
+
+
+def _by_severity(gate: Gate) -> tuple[list[Finding], int]:
+    errors = [finding for finding in gate.findings if finding.severity is Severity.ERROR]
+    return errors, len(gate.findings) - len(errors)
+
+
+def _describe(finding: Finding) -> str:
+    return one_line(f"{finding.place}: {finding.message} ({finding.rule})", 1000)
+
+
+def _notes(gate: Gate, warnings: int) -> Iterator[str]:
+    yield from gate.notes
+    if warnings:
+        yield f"This change brings {warnings} warning(s), which `dmesh lint` lists."
+
+
+def _escaped(text: str) -> str:
+    """A zero-width space after each @ keeps users' text from mentioning anyone."""
+    return _MARKDOWN.sub(r"\\\g<0>", text).replace("@", "@\u200b")
+
+
+def _data(text: str) -> str:
+    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+
+
+def _property(text: str) -> str:
+    return _data(text).replace(":", "%3A").replace(",", "%2C")

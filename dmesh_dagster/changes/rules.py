@@ -1,0 +1,137 @@
+"""The rule table: each kind of change, the bump it needs, and whether a person must see it."""
+
+from enum import Enum, IntEnum
+
+
+class Bump(IntEnum):
+    NONE = 0
+    PATCH = 1
+    MINOR = 2
+    MAJOR = 3
+    REFUSED = 4  # no version makes it acceptable
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+NONE, PATCH, MINOR, MAJOR, REFUSED = Bump
+AUTO, REVIEW = False, True
+
+
+class Rule(Enum):
+    """A row holds the bump, the review, the rule of the reverse edit, and a purpose."""
+
+    RESPELLED = NONE, AUTO, "RESPELLED", "The same meaning, written or ordered another way."
+    UNSERVED_EDITED = NONE, AUTO, "UNSERVED_EDITED", "Any edit to a draft or a retired contract."
+    PROSE_CHANGED = PATCH, AUTO, "PROSE_CHANGED", "A description, or other prose."
+    NOTES_CHANGED = PATCH, AUTO, "NOTES_CHANGED", "Tags, examples, contacts, links or labels."
+    PROSE_UNIT_CHANGED = PATCH, REVIEW, "PROSE_UNIT_CHANGED", "Prose names another unit."
+    ENUM_PROSE_CHANGED = PATCH, REVIEW, "ENUM_PROSE_CHANGED", "Prose on an enum value."
+    CORE_PROSE_CHANGED = PATCH, REVIEW, "CORE_PROSE_CHANGED", "Prose on a core entity's column."
+    UNCLASSIFIED = PATCH, REVIEW, "UNCLASSIFIED", "A difference that no other rule claims."
+
+    OWNER_ADDED = PATCH, REVIEW, "OWNER_REMOVED", "An owning team is named."
+    OWNER_CHANGED = PATCH, REVIEW, "OWNER_CHANGED", "Another team owns it."
+    OWNER_REMOVED = REFUSED, REVIEW, "OWNER_ADDED", "No team owns it."
+    DOMAIN_CHANGED = MAJOR, REVIEW, "DOMAIN_CHANGED", "Its tables move to another domain."
+    SERVER_CHANGED = MINOR, REVIEW, "SERVER_CHANGED", "Where the data is served from."
+
+    TABLE_ADDED = MINOR, AUTO, "TABLE_REMOVED", "A new table."
+    TABLE_REMOVED = MAJOR, REVIEW, "TABLE_ADDED", "A table is gone."
+    TABLE_RENAMED = MAJOR, REVIEW, "TABLE_RENAMED", "A table has another name."
+    GRAIN_DECLARED = PATCH, AUTO, "GRAIN_CHANGED", "What a row stands for is first stated."
+    GRAIN_CHANGED = MAJOR, REVIEW, "GRAIN_CHANGED", "A row stands for something else."
+    PARTITIONING_CHANGED = MAJOR, REVIEW, "PARTITIONING_CHANGED", "Another partition key."
+    KEY_ADDED = MINOR, REVIEW, "KEY_REMOVED", "A primary key is introduced."
+    KEY_CHANGED = MAJOR, REVIEW, "KEY_CHANGED", "The primary key has other columns."
+    KEY_REMOVED = MAJOR, REVIEW, "KEY_ADDED", "The primary key is gone."
+    RELATIONSHIP_ADDED = MINOR, REVIEW, "RELATIONSHIP_REMOVED", "A relationship is introduced."
+    RELATIONSHIP_CHANGED = MAJOR, REVIEW, "RELATIONSHIP_CHANGED", "It joins something else."
+    RELATIONSHIP_REMOVED = MAJOR, REVIEW, "RELATIONSHIP_ADDED", "It is gone, or only warns."
+
+    COLUMN_ADDED = MINOR, AUTO, "COLUMN_REMOVED", "A new optional column."
+    REQUIRED_COLUMN_ADDED = MAJOR, REVIEW, "COLUMN_REMOVED", "A new required column."
+    SENSITIVE_COLUMN_ADDED = MINOR, REVIEW, "COLUMN_REMOVED", "A new sensitive column."
+    COLUMN_REMOVED = MAJOR, REVIEW, "COLUMN_ADDED", "A column is gone."
+    COLUMN_RENAMED = MAJOR, REVIEW, "COLUMN_RENAMED", "A column has another name."
+    TYPE_CHANGED = MAJOR, REVIEW, "TYPE_CHANGED", "Type, precision, zone or format."
+    BECAME_REQUIRED = MAJOR, REVIEW, "BECAME_OPTIONAL", "A column may no longer be null."
+    BECAME_OPTIONAL = MAJOR, REVIEW, "BECAME_REQUIRED", "A column may now be null."
+    UNIQUE_ADDED = MINOR, REVIEW, "UNIQUE_REMOVED", "Uniqueness is introduced."
+    UNIQUE_REMOVED = MAJOR, REVIEW, "UNIQUE_ADDED", "Values may now repeat."
+    CONSTRAINT_CHANGED = MINOR, REVIEW, "CONSTRAINT_CHANGED", "A bound, length or pattern."
+    UNIT_DECLARED = PATCH, REVIEW, "UNIT_CHANGED", "A unit or currency is first stated."
+    UNIT_CHANGED = MAJOR, REVIEW, "UNIT_CHANGED", "Another declared unit or currency."
+    MEANING_CHANGED = MAJOR, REVIEW, "NOTES_CHANGED", "Declared by the author or a reviewer."
+
+    ENUM_ADDED = MINOR, REVIEW, "ENUM_DROPPED", "An enum is introduced."
+    ENUM_DROPPED = MAJOR, REVIEW, "ENUM_ADDED", "Any value is now allowed."
+    ENUM_VALUE_ADDED = MAJOR, REVIEW, "ENUM_VALUE_REMOVED", "A value that consumers do not expect."
+    OPEN_ENUM_VALUE_ADDED = MINOR, AUTO, "ENUM_VALUE_REMOVED", "A new value of an open enum."
+    ENUM_VALUE_REMOVED = MAJOR, REVIEW, "ENUM_VALUE_ADDED", "A value is gone."
+    ENUM_OPENED = MINOR, REVIEW, "ENUM_CLOSED", "Consumers must now expect new values."
+    ENUM_CLOSED = MINOR, AUTO, "ENUM_OPENED", "Consumers need no longer expect new values."
+
+    CLASSIFICATION_DECLARED = PATCH, AUTO, "CLASSIFICATION_LOWERED", "First labelled internal."
+    CLASSIFICATION_RAISED = MAJOR, REVIEW, "CLASSIFICATION_LOWERED", "Fewer may see it."
+    CLASSIFICATION_LOWERED = MINOR, REVIEW, "CLASSIFICATION_RAISED", "More may see it."
+    CLASSIFICATION_CHANGED = MINOR, REVIEW, "CLASSIFICATION_CHANGED", "Another sensitive label."
+
+    WARNING_CHANGED = MINOR, AUTO, "WARNING_CHANGED", "A warning rule added, edited or removed."
+    QUALITY_ADDED = MINOR, REVIEW, "QUALITY_REMOVED", "A new blocking rule."
+    QUALITY_REMOVED = MINOR, AUTO, "QUALITY_ADDED", "A blocking rule is gone."
+    QUALITY_TIGHTENED = MINOR, REVIEW, "QUALITY_RELAXED", "A rule accepts less."
+    QUALITY_RELAXED = MINOR, AUTO, "QUALITY_TIGHTENED", "A rule accepts more."
+    QUALITY_CHANGED = MINOR, REVIEW, "QUALITY_CHANGED", "A rule accepts other data."
+
+    SLA_ADDED = MINOR, REVIEW, "SLA_REMOVED", "A new promise."
+    SLA_REMOVED = MAJOR, REVIEW, "SLA_ADDED", "A promise is gone."
+    SLA_TIGHTENED = MINOR, REVIEW, "SLA_LOOSENED", "A stronger promise, or longer retention."
+    SLA_LOOSENED = MAJOR, REVIEW, "SLA_TIGHTENED", "A weaker promise, or shorter retention."
+    SLA_CHANGED = MAJOR, REVIEW, "SLA_CHANGED", "A promise that may be weaker."
+
+    ACTIVATED = NONE, AUTO, "BACK_TO_DRAFT", "A draft, or a new contract, starts being served."
+    BACK_TO_DRAFT = REFUSED, REVIEW, "ACTIVATED", "A served contract becomes a draft."
+    DEPRECATED = MINOR, REVIEW, "REINSTATED", "A contract, table or column is deprecated."
+    REINSTATED = MINOR, REVIEW, "DEPRECATED", "It is no longer deprecated or retired."
+    RETIRED = NONE, AUTO, "REINSTATED", "Retired or deleted after its sunset."
+    RETIRED_EARLY = REFUSED, REVIEW, "REINSTATED", "Retired or deleted before its sunset."
+    SUNSET_SET = MINOR, REVIEW, "SUNSET_POSTPONED", "A sunset is set or brought forward."
+    SUNSET_TOO_SOON = REFUSED, REVIEW, "SUNSET_POSTPONED", "A sunset inside the notice period."
+    SUNSET_POSTPONED = MINOR, AUTO, "SUNSET_SET", "A sunset is put off or withdrawn."
+
+    # These compare meshes, not contracts, so they ask for no bump.
+    CONSUMER_WIDENED = NONE, REVIEW, "CONSUMER_NARROWED", "A `consumes` entry is new or wider."
+    CONSUMER_NARROWED = NONE, AUTO, "CONSUMER_WIDENED", "A `consumes` entry is gone or narrower."
+    GRANT_WIDENED = NONE, REVIEW, "GRANT_NARROWED", "A grant of sensitive data is new or wider."
+    GRANT_NARROWED = NONE, AUTO, "GRANT_WIDENED", "A grant is gone or narrower."
+    RELABELLED = NONE, REVIEW, "RELABELLED", "A column made from sensitive data is not labelled so."
+    EXCEPTION_ADDED = NONE, REVIEW, "EXCEPTION_REMOVED", "A new or edited policy exception."
+    EXCEPTION_REMOVED = NONE, AUTO, "EXCEPTION_ADDED", "A policy exception is gone."
+    HISTORY_RECHECKED = NONE, REVIEW, "HISTORY_RECHECKED", "New rules apply to published rows."
+
+    def __init__(self, bump: Bump, review: bool, mirror: str, purpose: str) -> None:
+        self.bump = bump
+        self.review = review
+        self.purpose = purpose
+        self._mirror = mirror
+
+    @property
+    def id(self) -> str:
+        return self.name.lower().replace("_", "-")
+
+    @property
+    def mirror(self) -> "Rule":
+        return Rule[self._mirror]
+
+    @property
+    def exposes(self) -> bool:
+        """Whether it can put sensitive data before more people, which the privacy team must see."""
+        return self in (
+            Rule.SENSITIVE_COLUMN_ADDED,
+            Rule.CLASSIFICATION_LOWERED,
+            Rule.CLASSIFICATION_CHANGED,
+        )
+
+
+RULES = {rule.id: rule for rule in Rule}

@@ -1,0 +1,225 @@
+"""Each edit, the rules that claim it, and those that claim its reverse."""
+
+import pytest
+
+from dmesh_dagster.changes.compare.prose import units_in
+from dmesh_dagster.changes.rules import RULES, Bump, Rule
+from tests.support.changes import ORDERS, diff_of, edited
+
+RANK = "      - {name: rank, logicalType: integer}\n"
+STATES = "enum: [{value: open}, {value: done, description: Paid.}]"
+COUNT = "{metric: rowCount, mustBeBetween: [1, 5000]}"
+LATENCY = "  - {property: latency, value: 48, unit: h}\n"
+NULLS = "mustBeLessThan: 90, unit: percent"
+
+
+def rank(keys):
+    return RANK, f"      - {{name: rank, logicalType: integer, {keys}}}\n"
+
+
+def new_column(keys):
+    return RANK, f"{RANK}      - {{name: extra, logicalType: string, {keys}}}\n"
+
+
+def custom(name, value):
+    return f"customProperties: [{{property: {name}, value: {value}}}]"
+
+
+def sunset(day):
+    return LATENCY, f"{LATENCY}  - {{property: endOfLife, value: {day}}}\n"
+
+
+def latency_term(name, value):
+    return "value: 48, unit: h", f"value: 48, unit: h, {custom(name, value)}"
+
+
+def valid(values, more="mustBe: 0"):
+    return f"quality: [{{metric: invalidValues, arguments: {{validValues: [{values}]}}, {more}}}]"
+
+
+CASES = [
+    ("unclassified", *rank(custom("required", "sometimes"))),
+    ("respelled", COUNT, "{metric: rowCount, mustBeGreaterOrEqualTo: 2, mustBeLessThan: 5000}"),
+    ("respelled", "value: 0.5", "value: 99.5"),
+    ("prose-changed", "as placed", "as they were placed"),
+    ("prose-changed", "One row per order.", "one row per order"),
+    ("prose-changed", "In EUR.", "The price, in euros."),
+    ("notes-changed", "[sales]", "[sales, gold]"),
+    ("notes-changed", '["555"]', '["556"]'),
+    ("notes-changed", *rank("classification: public")),
+    ("notes-changed", "{name: shop}", "{name: shop, members: [{username: lead@example.com}]}"),
+    ("prose-unit-changed", "In EUR.", "In SEK."),
+    ("prose-unit-changed", "In EUR.", "In thousands of EUR."),
+    ("enum-prose-changed", "Paid.", "Settled."),
+    ("unclassified", *rank(custom("costCentre", 7))),
+    ("unclassified", "id: voucher", "id: token"),
+    ("unclassified", "tags: [sales]", "tags: [sales]\ntenant: acme"),
+    ("owner-changed", "{name: shop}", "{name: retail}"),
+    ("owner-removed", "team: {name: shop}\n", ""),
+    ("domain-changed", "domain: shop", "domain: retail"),
+    ("server-changed", "orders.csv", "all.csv"),
+    ("table-added", RANK, RANK + "  - {name: notes, properties: [{name: a, required: true}]}\n"),
+    ("table-renamed", "- name: orders", "- name: purchases"),
+    ("table-renamed", "- name: orders", "- name: orders\n    physicalName: ORD"),
+    ("grain-declared", "- name: buyers", "- name: buyers\n    dataGranularityDescription: A buyer"),
+    ("grain-changed", "per order", "per order line"),
+    ("partitioning-changed", *rank("partitioned: true, partitionKeyPosition: 1")),
+    ("key-added", *rank("primaryKey: true")),
+    ("key-changed", "required: true, logicalTypeOptions", "primaryKey: true, logicalTypeOptions"),
+    ("relationship-removed", ", relationships: [{to: buyers.id}]", ""),
+    ("relationship-removed", "buyers.id}", f"buyers.id, {custom('severity', 'warning')}}}"),
+    ("relationship-changed", "buyers.id", "buyers.rank"),
+    ("column-added", *new_column("required: false")),
+    ("column-added", "zip, logicalType: string}", "zip, logicalType: string}, {name: city}"),
+    ("required-column-added", *new_column("required: true")),
+    ("sensitive-column-added", *new_column("classification: pii")),
+    ("column-renamed", "name: coupon", "name: discount"),
+    ("column-renamed", "name: rank", "name: tier"),
+    ("column-renamed", *rank("physicalName: RNK")),
+    ("type-changed", "rank, logicalType: integer", "rank, logicalType: string"),
+    ("type-changed", "physicalType: int,", "physicalType: bigint,"),
+    ("type-changed", "decimal(9,2)", "decimal(9,3)"),
+    ("type-changed", "defaultTimezone: UTC", "defaultTimezone: Europe/Oslo"),
+    ("type-changed", "items: {logicalType: string}", "items: {logicalType: date}"),
+    ("became-required", *rank("required: true")),
+    ("became-required", "zip, logicalType: string", "zip, logicalType: string, required: true"),
+    ("unique-added", *rank("unique: true")),
+    ("constraint-changed", "minimum: 1", "minimum: 0"),
+    ("constraint-changed", "varchar(8)", "varchar(9)"),
+    ("constraint-changed", *rank("logicalTypeOptions: {multipleOf: 5}")),
+    ("unit-declared", *rank(custom("unit", "stars"))),
+    ("unit-changed", "value: kg", "value: g"),
+    ("meaning-changed", "Paid.", f"Paid., {custom('meaningChanged', 'now settled')}"),
+    ("enum-added", *rank("enum: [{value: 1}]")),
+    ("enum-added quality-added", *rank(valid("1", "mustBeLessThan: 5"))),
+    ("enum-value-added", "{value: open}", "{value: open}, {value: lost}"),
+    (
+        "enum-value-added",
+        "{value: open}, {value: done, description: Paid.}]",
+        "{value: open}, lost, {value: done, description: Paid.}]",
+    ),
+    ("open-enum-value-added", "{value: web}", "{value: web}, {value: app}"),
+    ("enum-closed", "value: true", "value: false"),
+    ("classification-declared", *rank("classification: internal")),
+    ("classification-raised", *rank("classification: restricted")),
+    ("classification-lowered", "classification: pii, ", ""),
+    ("classification-changed", "classification: pii", "classification: confidential"),
+    ("warning-changed", *rank("quality: [{metric: nullValues, mustBe: 0, severity: warning}]")),
+    ("warning-changed", *rank(valid("1", "mustBe: 0, severity: warning"))),
+    ("quality-added", *rank("quality: [{type: sql, query: select 1, mustBe: 1}]")),
+    ("quality-tightened", "[1, 5000]", "[1, 4999]"),
+    ("quality-tightened", NULLS, "mustBeLessThan: 89.5, unit: percent"),
+    ("quality-relaxed", NULLS, "mustBeLessOrEqualTo: 90, unit: percent"),
+    ("quality-relaxed", NULLS, f"{NULLS}, severity: warning"),
+    ("quality-changed", "[1, 5000]", "[10, 9000]"),
+    ("quality-changed", NULLS, "mustBeLessThan: 900"),
+    ("sla-added", LATENCY, LATENCY + "  - {property: frequency, value: daily}\n"),
+    ("sla-tightened", "value: 48", "value: 6"),
+    ("sla-tightened", "value: 3, unit: y", "value: forever"),
+    ("sla-tightened", *latency_term("target", 99.9)),
+    ("sla-loosened", "value: 99.5", "value: 99"),
+    ("sla-loosened", "value: 0.5", "value: 2"),
+    ("sla-loosened", "07:00", "09:30"),
+    ("sla-loosened", *latency_term("businessDays", "true")),
+    ("sla-changed", "Europe/Stockholm", "Asia/Tokyo"),
+    ("sla-changed", "value: 48, unit: h", "value: 48, unit: h, element: orders.placed"),
+    ("back-to-draft", "status: active", "status: draft"),
+    ("deprecated", "status: active", "status: deprecated"),
+    ("deprecated", *rank("deprecated: true")),
+    ("retired-early", "status: active", "status: retired"),
+    ("sunset-set", *sunset("2026-04-01")),
+    ("sunset-too-soon", *sunset("2026-03-31")),
+]
+
+
+def rules_between(old, new):
+    return {change.rule for change in diff_of(old, new).changes}
+
+
+@pytest.mark.parametrize(("names", "old", "new"), CASES)
+def test_an_edit_is_claimed_by_its_rule_and_its_reverse_by_the_mirror(names, old, new):
+    changed = edited(ORDERS, old, new)
+    forward, backward = rules_between(ORDERS, changed), rules_between(changed, ORDERS)
+    assert forward == {RULES[name] for name in names.split()}
+    assert backward == {rule.mirror for rule in forward}
+
+
+def test_every_rule_has_a_mirror_and_a_case():
+    covered = {RULES[name] for names, *_ in CASES for name in names.split()}
+    covered |= {rule.mirror for rule in covered}
+    # These need a second edit or a mesh, and have tests of their own.
+    apart = {Rule.UNSERVED_EDITED, Rule.RETIRED, Rule.CORE_PROSE_CHANGED, Rule.RELABELLED}
+    apart |= {
+        Rule.CONSUMER_WIDENED,
+        Rule.GRANT_WIDENED,
+        Rule.HISTORY_RECHECKED,
+        Rule.EXCEPTION_ADDED,
+    }
+    assert covered | apart | {rule.mirror for rule in apart} == set(Rule)
+    assert len(Rule) == len(Rule.__members__), "two rows are equal, so one is an alias"
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        ("schema:", "# A comment.\nschema:"),
+        ("v3.2.0", "v3.1.0"),
+        ("value: 48, unit: h", "value: P2D"),
+        ("property: latency", "property: freshness"),
+        ("physicalType: int,", "physicalType: INTEGER,"),
+        (STATES, "enum: [{value: done, description: Paid.}, {value: open}]"),
+        ("enum: [{value: web}]", valid("web")),
+        (RANK, "", "  - name: buyers\n    properties:\n", f"  - name: buyers\n    properties:\n{RANK}"),  # noqa: E501
+        (LATENCY, "", "schema:\n", f"{LATENCY}schema:\n"),
+    ],
+)  # fmt: skip
+def test_another_spelling_is_no_change(pairs):
+    assert diff_of(ORDERS, edited(ORDERS, *pairs)).changes == ()
+
+
+@pytest.mark.parametrize("tolerance", ["mustBe: 0", "mustBeLessThan: 3"])
+def test_valid_values_are_an_enum_however_they_are_spelled(tolerance):
+    old = edited(ORDERS, *rank(valid("1, 2", tolerance)))
+    assert rules_between(old, edited(old, "[1, 2]", "[1, 2, 3]")) == {Rule.ENUM_VALUE_ADDED}
+    assert Rule.ENUM_DROPPED in rules_between(old, ORDERS)
+    softened = edited(old, tolerance, f"{tolerance}, severity: warning")
+    assert Rule.ENUM_DROPPED in rules_between(old, softened)
+
+
+def test_opening_an_enum_does_not_excuse_a_value_added_with_it():
+    opened = f"{STATES[:-1]}, {{value: lost}}], {custom('openEnum', 'true')}"
+    found = rules_between(ORDERS, edited(ORDERS, STATES, opened))
+    assert found == {Rule.ENUM_OPENED, Rule.ENUM_VALUE_ADDED}
+
+
+def test_a_draft_may_change_in_any_way():
+    draft = edited(ORDERS, "status: active", "status: draft")
+    result = diff_of(draft, edited(draft, RANK, "", "2.3.4", "0.1.0"))
+    assert (result.required_bump, result.review, result.passed) == (Bump.NONE, False, True)
+
+
+def test_retirement_is_judged_by_the_sunset_that_was_announced():
+    ended, coming = (edited(ORDERS, *sunset(day)) for day in ("2026-03-01", "2026-09-01"))
+    retired = edited(ended, "status: active", "status: retired")
+    assert rules_between(ended, retired) == {Rule.RETIRED}
+    assert rules_between(coming, retired) == {Rule.RETIRED_EARLY, Rule.SUNSET_TOO_SOON}
+
+
+def test_a_sensitive_column_in_a_new_table_goes_to_review():
+    table = "  - {name: notes, properties: [{name: a, classification: pii}]}\n"
+    found = rules_between(ORDERS, ORDERS + table)
+    assert found == {Rule.TABLE_ADDED, Rule.SENSITIVE_COLUMN_ADDED}
+
+
+@pytest.mark.parametrize(
+    ("text", "units"),
+    [
+        ("Length in minutes.", {"minute"}),
+        ("Timeout (ms)", {"millisecond"}),
+        ("Mass in g", {"gram"}),
+        ("Price in $ or in NOK", {"dollar", "NOK"}),
+        ("The user's status, as it is.", set()),
+    ],
+)
+def test_units_are_found_in_prose(text, units):
+    assert units_in(text) == units
