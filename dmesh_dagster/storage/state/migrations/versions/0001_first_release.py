@@ -116,6 +116,11 @@ def upgrade() -> None:
         postgresql_where=sa.text("closed_at IS NULL"),
     )
     op.create_table(
+        "logged_decisions",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_logged_decisions")),
+    )
+    op.create_table(
         "monitor_marks",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("at", sa.DateTime(), nullable=False),
@@ -136,6 +141,22 @@ def upgrade() -> None:
         sa.Column("team", sa.Text(), nullable=False),
         sa.Column("at", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("table_name", "team", name=op.f("pk_reads")),
+    )
+    op.create_table(
+        "registrations",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("table_name", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("version", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("contract", sa.Text(), nullable=False),
+        sa.Column("announced_at", sa.DateTime(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_registrations")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        op.f("ix_registrations_table_name_id"), "registrations", ["table_name", "id"], unique=False
     )
     op.create_table(
         "sla_days",
