@@ -1,5 +1,6 @@
 """Opening DuckDB the same way everywhere."""
 
+import glob
 import os
 import re
 import shutil
@@ -13,7 +14,6 @@ from pathlib import Path
 
 import duckdb
 
-from dmesh_dagster.engines.sql import quote_files
 from dmesh_dagster.errors import DmeshError
 
 Connection = duckdb.DuckDBPyConnection
@@ -77,14 +77,14 @@ def scratch_file(con: Connection, suffix: str) -> Path:
 
 def lock_down(con: Connection, allowed_paths: Iterable[Path | str] = ()) -> None:
     """For good, keeps SQL away from every setting, and all but these files and folders."""
-    paths = [Path(path).absolute() for path in allowed_paths]
-    folders = [f"{path}{os.sep}" for path in (_scratch(con), *paths) if path.is_dir()]
-    files = [path for path in paths if not path.is_dir()]
-    con.execute("SET allowed_directories = ?", [folders])
-    if files:
-        con.execute(
-            f"SET allowed_paths = ?::VARCHAR[] || {quote_files(files)}", [[*map(str, files)]]
-        )
+    allowed: dict[str, list[str]] = {"directories": [], "paths": []}
+    for path in (_scratch(con), *allowed_paths):
+        name = str(path) if "://" in str(path) else str(Path(path).absolute())
+        kind, name = ("directories", name + os.sep) if Path(name).is_dir() else ("paths", name)
+        allowed[kind] += {name, glob.escape(name)}  # DuckDB tests the pattern, then the file
+    for kind, names in allowed.items():
+        if names:
+            con.execute(f"SET allowed_{kind} = ?", [names])
     con.execute("SET enable_external_access = false; SET lock_configuration = true")
 
 

@@ -50,6 +50,8 @@ class Inference:
 
 def infer(con: Connection, column: Column, cells: Sequence[Cells], misfits: list[str]) -> Inference:
     """`misfits`, some values that the plain reading refused, only narrow the search."""
+    if column.type.kind in NUMBERS and all(part.delimiter == "," for part in cells):
+        misfits = [text for text in misfits if not re.fullmatch(numbers.PLAIN, text.strip())]
     candidates = candidates_for(column.type, misfits)
     if not candidates:
         return Inference()

@@ -45,12 +45,16 @@ def from_relation(con: Connection, relation: str, table: Table, *, strict: bool 
 
 def from_frame(con: Connection, frame: Any, table: Table) -> Batch:
     """A pandas DataFrame, or anything that gives an Arrow stream."""
+    return from_relation(con, frame_relation(con, frame), table, strict=True)
+
+
+def frame_relation(con: Connection, frame: Any) -> str:
     from dmesh_dagster.engines.frames import to_arrow
 
     name = f"frame_{uuid.uuid4().hex}"
     with explained("Cannot read the data"):
         con.register(name, to_arrow(frame))
-    return from_relation(con, name, table, strict=True)
+    return name
 
 
 def typed_field(raw: str, given: DuckDBPyType, type: DataType, *, strict: bool) -> Field:

@@ -49,16 +49,14 @@ def _typed(con: Connection, texts: Sequence[Rows], options: ReadOptions) -> str:
     if not names:
         raise DmeshError("The file has no records, so its columns are unknown.", file=texts[0].file)
     relation = parquet_relation([_copy_text(con, rows, names) for rows in texts])
-    plain = all(rows.delimiter == "," for rows in texts)
+    delimiters = {rows.delimiter for rows in texts}
     columns = []
     for index, name in enumerate(names.values()):
         cell = f"c{index}"
         if texts[0].json:
             value = _json_column(con, relation, cell)
         else:
-            value = _number(con, relation, cell, options.decimal, plain) or _other(
-                con, relation, cell
-            )
+            value = _text_column(con, relation, cell, options.decimal, delimiters)
         columns.append(f"{value} AS {quote_name(name)}")
     return f"(SELECT {', '.join(columns)} FROM {relation})"
 
@@ -90,17 +88,28 @@ def _always(con: Connection, relation: str, cell: str, condition: str) -> bool:
     )
 
 
-def _number(con: Connection, relation: str, cell: str, mark: str | None, plain: bool) -> str | None:
+def _text_column(
+    con: Connection, relation: str, cell: str, mark: str | None, delimiters: set[str]
+) -> str:
+    doubtful = matches(cell, r"-?\d+|-?[1-9]\d{0,2}[.,]\d{3}")
+    if mark or delimiters == {","} or _always(con, relation, cell, matches(cell, r"-?\d+")):
+        marks = [mark]
+    elif _always(con, relation, cell, doubtful):
+        marks = []
+    else:
+        marks = [None, ","] if delimiters == {";"} else [None]
+    found = (_number(con, relation, cell, each) for each in marks)
+    number = next(filter(None, found), None)
+    return number or _boolean(con, relation, cell) or _moment(con, relation, cell, cell)
+
+
+def _number(con: Connection, relation: str, cell: str, mark: str | None) -> str | None:
     text = numbers.respell(cell, mark) if mark else cell
     # No leading zero and no plus: those are codes and telephone numbers.
     if _always(con, relation, cell, matches(text, r"0|-?[1-9]\d{0,17}")):
         return f"CAST({text} AS BIGINT)"
     if not _always(
         con, relation, cell, matches(text, r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]\d+)?")
-    ):
-        return None
-    if not (mark or plain) and _always(
-        con, relation, cell, matches(cell, rf"{numbers.DOUBTFUL}|-?\d+")
     ):
         return None
     fraction, whole = f"split_part({text}, '.', 2)", f"split_part({text}, '.', 1)"
@@ -116,26 +125,27 @@ def _number(con: Connection, relation: str, cell: str, mark: str | None, plain: 
     return f"CAST({text} AS DOUBLE)" if _always(con, relation, cell, held) else None
 
 
-def _other(con: Connection, relation: str, cell: str) -> str:
-    if _always(con, relation, cell, f"lower({cell}) IN ('true', 'false')"):
-        return f"CAST({cell} AS BOOLEAN)"
-    microseconds = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[:\d]*(?:\.\d{1,6}0*)?(?:[^.\d].*)?"
+def _boolean(con: Connection, relation: str, cell: str) -> str | None:
+    words = _always(con, relation, cell, f"lower({cell}) IN ('true', 'false')")
+    return f"CAST({cell} AS BOOLEAN)" if words else None
+
+
+def _moment(con: Connection, relation: str, cell: str, text: str) -> str:
+    microseconds = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[:\d]*(?:\.\d{1,6}0*)?(?:[^.:\d].*)?"
     for type, shape in (
         (DataType(kind=Kind.DATE), r"\d{4}-\d\d-\d\d"),
         (DataType(kind=Kind.TIMESTAMP, zoned=False), microseconds),
         (DataType(kind=Kind.TIMESTAMP, zoned=True), microseconds),
     ):
-        value = parse_moment(cell, type, None)
-        if _always(con, relation, cell, f"{matches(cell, shape)} AND {value} IS NOT NULL"):
+        value = parse_moment(text, type, None)
+        if _always(con, relation, cell, f"{matches(text, shape)} AND {value} IS NOT NULL"):
             return value
-    return cell
+    return text
 
 
 def _json_column(con: Connection, relation: str, cell: str) -> str:
     """JSON says which values are strings, and a string of digits stays one."""
     if _always(con, relation, cell, f"{cell}[1] IN ('[', '{{')"):
         return f"CAST({cell} AS JSON)"
-    strings = f"(SELECT {json_text(cell)} AS {cell} FROM {relation})"
-    if number := _number(con, relation, cell, None, plain=True):
-        return number
-    return _other(con, strings, cell).replace(cell, json_text(cell))
+    plain = _number(con, relation, cell, None) or _boolean(con, relation, cell)
+    return plain or _moment(con, relation, cell, json_text(cell))

@@ -1,6 +1,9 @@
 """Small tables, and what a batch holds, for tests of readers."""
 
 from dataclasses import dataclass
+from io import BytesIO
+
+import openpyxl
 
 from dmesh_dagster.contracts.model import Column, DataType, Kind, Table
 
@@ -28,3 +31,13 @@ def values(con, batch, name):
     query = f"SELECT {field.value}, ({field.raw})::VARCHAR FROM {batch.relation}"
     rows = con.execute(query).fetchall()
     return [Misfit(raw) if value is None and raw is not None else value for value, raw in rows]
+
+
+def workbook(**sheets):
+    book, content = openpyxl.Workbook(write_only=True), BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(content)
+    return content.getvalue()

@@ -25,6 +25,7 @@ from dmesh_dagster.errors import DmeshError
 
 _DELIMITERS = ",;\t|"
 MAX_COLUMNS = 10_000
+_HEAD_BYTES = 2**20
 _QUICK_WALK = 20_000  # rows
 
 
@@ -36,7 +37,7 @@ class _Layout:
 
 
 def read_delimited(con: Connection, text: Text, declared: set[str], options: ReadOptions) -> Rows:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES + _HEAD_BYTES))
     layout = _layout(text, declared, options)
 
     @cache
@@ -117,7 +118,7 @@ def _layout(text: Text, declared: set[str], options: ReadOptions) -> _Layout:
     first = (options.header_line or 1) - 1
     with text.path.open(encoding="utf-8", newline="") as stream:
         skipped = list(islice(stream, first))
-        lines = stream.readlines(2**20)[:HEADER_WITHIN]
+        lines = stream.readlines(_HEAD_BYTES)[:HEADER_WITHIN]
     if not any(line.strip() for line in lines):
         raise DmeshError("The file is empty: it has no header.", file=text.file)
     delimiters = options.delimiter or _DELIMITERS

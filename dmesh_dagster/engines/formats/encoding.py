@@ -4,8 +4,10 @@ import codecs
 import gzip
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from dmesh_dagster.engines.duckdb import Connection, scratch_file
@@ -24,7 +26,9 @@ _MARKS = (
 # Western text has no letters of UTF-8 in it, and no long runs of accented ones.
 _NOT_WESTERN = re.compile(
     rb"[\xc2\xc3\xc5][\x80-\xbf]|[\xe2-\xef][\x80-\xbf]{2}|[\x80-\xff]{5}|[\x81\x8d\x8f\x90\x9d]"
-    rb"|[a-z][\x80\x83-\x84\x86-\x8c\x8e\x98\x9f\xa3\xa5\xb9\xbf][a-z]"
+    # Nor symbols or capitals within words, where the Mac, DOS and central Europe have letters.
+    rb"|[A-Za-z][\x80\x82-\x84\x86-\x89\x8b\x98\x9f\xa1\xa3-\xa5\xb3\xb9\xbf][a-z]"
+    rb"|[a-z][\x8a\x8c\x8e\x9f]"
 )
 
 
@@ -79,8 +83,8 @@ def as_utf8(con: Connection, path: Path, file: str, encoding: str | None, *, lin
     """The file itself if it can be, else a copy. With `lines`, none may pass the limit."""
 
     def content(encoding: str) -> Iterator[bytes]:
-        decoded = _decoded(path, file, encoding)
-        return _within_limit(decoded, file) if lines else decoded
+        decoded = partial(_decoded, path, file, encoding)
+        return _within_limit(decoded, file) if lines else decoded()
 
     head = next(chunks(path, file), b"")
     known = marked_encoding(head) or encoding
@@ -142,12 +146,15 @@ def _decoded(path: Path, file: str, encoding: str) -> Iterator[bytes]:
         raise _Undecodable(path, file, encoding) from None
 
 
-def _within_limit(content: Iterator[bytes], file: str) -> Iterator[bytes]:
+def _within_limit(content: Callable[[], Iterator[bytes]], file: str) -> Iterator[bytes]:
     unbroken = 0
-    for chunk in content:
-        end = chunk.rfind(b"\n")
-        end = chunk.rfind(b"\r") if end < 0 else end
-        unbroken = unbroken + len(chunk) if end < 0 else len(chunk) - end - 1
+    for index, chunk in enumerate(content()):
+        end = b"\n" if b"\n" in chunk else b"\r"
+        first = chunk.find(end)
+        unbroken += len(chunk) if first < 0 else first
         if unbroken > MAX_ROW_BYTES:
-            raise DmeshError(f"A line {TOO_LONG}", fix="Check the file's line breaks.", file=file)
+            line = 1 + sum(earlier.count(b"\n") for earlier in islice(content(), index))
+            raise DmeshError(f"Line {line} {TOO_LONG}", file=file, line=line)
+        if first >= 0:
+            unbroken = len(chunk) - chunk.rfind(end) - 1
         yield chunk

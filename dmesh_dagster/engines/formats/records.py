@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import Any, TextIO
+from typing import Any, NoReturn, TextIO
 
 import duckdb
 
@@ -37,6 +37,8 @@ def read_records(con: Connection, text: Text, table: Table | None, options: Read
         line, _ = next(islice(_walk(text), position, None))
         return f"{text.file}:{line}" + (f", record {position + 1}" if layout == "array" else "")
 
+    if layout == "array" and not _is_closed(text):
+        _refuse(text, "The file is cut off.")
     names = _keys(con, relation, text)
     rows = Rows(
         file=text.file,
@@ -77,14 +79,26 @@ def _keys(con: Connection, relation: str, text: Text) -> tuple[str, ...]:
     except duckdb.InvalidInputException as error:
         cause = f"The file is not valid JSON: {describe_error(error)}"
     if cause:
-        for line, record in _walk(text):
-            _require_object(record, text.file, line)
-        raise DmeshError(cause, file=text.file)
+        _refuse(text, cause)
     if len(names) > MAX_COLUMNS:
         raise DmeshError(
             f"The records have more than {MAX_COLUMNS:,} different keys.", file=text.file
         )
     return names
+
+
+def _is_closed(text: Text) -> bool:
+    """DuckDB accepts an array that stops after a comma."""
+    with text.path.open("rb") as stream:
+        stream.seek(max(text.path.stat().st_size - 2**16, 0))
+        return stream.read().rstrip().endswith(b"]")
+
+
+def _refuse(text: Text, cause: str) -> NoReturn:
+    """Names the line at fault, or failing that gives `cause`."""
+    for line, record in _walk(text):
+        _require_object(record, text.file, line)
+    raise DmeshError(cause, file=text.file)
 
 
 def _unwrapped(con: Connection, rows: Rows, text: Text) -> Rows:

@@ -1,0 +1,33 @@
+import pytest
+
+from dmesh_dagster.engines.sources import read_source, source_relation
+from dmesh_dagster.errors import DmeshError, PassingError
+from dmesh_dagster.mesh.settings.sources import SourceSettings
+from tests.support.reading import table, values
+
+SOURCE = SourceSettings(path="api.py", function="fetch")
+
+
+def test_a_function_is_run_afresh_each_time(con, write, folder):
+    code = "import pyarrow\ndef fetch():\n    return pyarrow.table(dict(id=[{}]))"
+    write("api.py", code.format(1))
+    assert values(con, read_source(con, SOURCE, folder, table(id="integer")), "id") == [1]
+    write("api.py", code.format(2))
+    assert con.sql(f"FROM {source_relation(con, SOURCE, folder)}").fetchall() == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "words"),
+    [
+        ("def fetch():\n    raise KeyError('secret')", DmeshError, "api.py:2: .*KeyError"),
+        ("def fetch():\n    raise TimeoutError('secret')", PassingError, "TimeoutError"),
+        ("import nothing_of_the_kind", DmeshError, "api.py:1: .*No module named"),
+        ("def fetch_(): ...", DmeshError, "no function fetch.*fetch_"),
+    ],
+)
+def test_a_failure_shows_no_value(con, write, folder, code, kind, words):
+    write("api.py", code)
+    with pytest.raises(kind, match=words) as failed:
+        source_relation(con, SOURCE, folder)
+    assert failed.type is kind
+    assert "secret" not in str(failed.value)
