@@ -102,10 +102,10 @@ def raise_condition(connection: Connection, mesh: Mesh, condition: Condition, no
     first = {"table_name": table, "found_by": found_by, "opened_at": now}
     recurring = _recurs(connection, mesh, condition, now)
     inserted = insert_new(connection, incidents, {**latest, **first, "recurring": recurring})
-    number = connection.execute(join.values(occurrences=1)).scalar_one()
+    opened: int = connection.execute(join.values(occurrences=1)).scalar_one()
     if inserted:
-        record(connection, number, f"Opened. It was found by the {found_by}.", now)
-    return number
+        record(connection, opened, f"Opened. It was found by the {found_by}.", now)
+    return opened
 
 
 def clear_condition(

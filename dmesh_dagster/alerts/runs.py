@@ -20,7 +20,7 @@ from dmesh_dagster.checks.render import describe_violation
 from dmesh_dagster.checks.report import Report, Violation
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.mesh.model import Mesh, Product
-from dmesh_dagster.pipeline.outcome import Result
+from dmesh_dagster.pipeline.outcome import Fault, Result
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.attempts import attempts
 from dmesh_dagster.storage.state.monitoring import take_turn
@@ -28,9 +28,9 @@ from dmesh_dagster.storage.state.monitoring import take_turn
 RUN_CAUSES = ("refused", "failed", "source", "platform")
 HOLDING_CAUSES = (*RUN_CAUSES, "unregistered", "freshness")  # what keeps new data from dependants
 _FAILURES = {
-    "source": ("source", "was not published: its source could not be read"),
-    "platform": ("platform", "was not published: the platform failed"),
-    "crash": ("failed", "was not published: its run crashed"),
+    Fault.SOURCE: ("source", "was not published: its source could not be read"),
+    Fault.PLATFORM: ("platform", "was not published: the platform failed"),
+    Fault.CRASH: ("failed", "was not published: its run crashed"),
 }
 
 
@@ -48,7 +48,7 @@ def note_attempts(ws: Workspace, now: datetime) -> set[str]:
             elif attempt.result == Result.SKIPPED:
                 if upstream := holding(open_incidents(connection), attempt.held_by):
                     hold_back(connection, upstream, attempt.table_name, at)
-            elif attempt.table_name not in ws.mesh.unregistered:  # which has its own incident
+            elif attempt.fault != Fault.CONTRACT:  # an unregistered one has its own incident
                 _open(connection, ws.mesh, products, attempt, at)
             connection.execute(
                 attempts.update().where(attempts.c.id == attempt.id).values(alerted=True)
@@ -81,7 +81,7 @@ def _open(
     else:
         cause, summary = _FAILURES.get(attempt.fault, ("failed", "was not published: it failed"))
         details = (attempt.error or "").splitlines()
-        inputs = set(product.inputs) if attempt.fault == "input" else set()
+        inputs = set(product.inputs) if attempt.fault == Fault.INPUT else set()
     if attempt.refused_batch:
         details.append(f"The refused rows are in {attempt.refused_batch}, in the mesh's home.")
     condition = Condition(

@@ -132,7 +132,7 @@ def _products(
     for each in measured:
         slas[each.product.key].append(_sla(each, totals.get(each.key) or Attainment()))
     statuses = []
-    for key, declared in sorted({**ws.mesh.unregistered, **served}.items()):
+    for key in sorted({*ws.mesh.unregistered, *served}):
         if tables is not None and key not in tables:
             continue
         version, last = versions.get(key), attempts.latest(connection, key)
@@ -156,7 +156,7 @@ def _products(
         statuses.append(
             ProductStatus(
                 table=key,
-                team=declared.team,
+                team=(served.get(key) or ws.mesh.unregistered[key]).team,
                 health=next((health for health, sign in signs.items() if sign), Health.OK),
                 published_at=version.published_at if version else None,
                 rows=version.rows if version else None,

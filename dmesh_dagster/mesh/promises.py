@@ -125,13 +125,13 @@ def _deadline(product: Product, sla: Sla, shared: dict[str, Any]) -> Promise:
     if not found or int(found[1]) > 23 or int(found[2]) > 59:
         raise ValueError("write its value like `07:00 Europe/Stockholm`.")
     clock = time(int(found[1]), int(found[2]))
-    calendar = _calendar(product, sla, found[3])
+    calendar = shared["calendar"] = _calendar(product, sla, found[3])
     return Deadline(
         name=f"deadline_{clock:%H%M}",
         description=f"Each day's data is there by {clock:%H:%M} {calendar.zone}{_days(sla)}.",
         clock=clock,
         column=_time_column(product, sla.column),
-        **shared | {"calendar": calendar},
+        **shared,
     )
 
 
@@ -196,9 +196,9 @@ def _volume(product: Product, sla: Sla, shared: dict[str, Any]) -> Promise:
 
 
 def _availability(product: Product, sla: Sla, shared: dict[str, Any]) -> Promise:
-    target = _percent(sla, "99.5")
+    target = shared["target"] = _percent(sla, "99.5")
     description = f"The table can be queried {target}% of the time."
-    return Availability(name="availability", description=description, **shared | {"target": target})
+    return Availability(name="availability", description=description, **shared)
 
 
 _READERS: dict[str, Callable[[Product, Sla, dict[str, Any]], Promise]] = {

@@ -95,7 +95,7 @@ def record(
         }
         day = dict(days.get(each.key) or {**names, "day": now.date(), **_EMPTY_DAY})
         before = latest.get(each.key)
-        day_rows[each.key] = _add(day, each, before and before.state, now)
+        day_rows[each.key] = _add(day, each, before.state if before else None, now)
     _save(connection, sla_latest, latest_rows, latest)
     _save(connection, sla_days, day_rows, days)
     return current
