@@ -6,6 +6,7 @@ Data and each peer's virtual environment are kept under $DMESH_BENCH (default: b
 """
 
 import argparse
+import compileall
 import json
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import dmesh_dagster
 from benchmarks.measure import (
     DMESH,
     Command,
@@ -79,7 +81,7 @@ def soda(rows: int, format: str) -> Command:
 def datacontract(rows: int, format: str) -> Command:
     data = data_file(rows, format)
     arguments = [peer("datacontract"), "test", _contract_for(data)]
-    return Command(arguments, data.parent, says="is valid")
+    return Command(arguments, data.parent, says="passed")
 
 
 def dmesh_run(rows: int) -> Command:
@@ -182,6 +184,7 @@ def main() -> None:
     cases = [CASES[name] for name in options.cases or CASES]
     commands = {name: make(options.rows) for case in cases for name, make in case.commands.items()}
     if not options.prepare:
+        compileall.compile_dir(Path(dmesh_dagster.__file__).parent, quiet=1)  # as pip would
         measured = compare(commands, options.runs)
         print_measurements(measured)
         header = [f"{options.rows:,} rows", "Measured", "Must reach", "Aim", ""]

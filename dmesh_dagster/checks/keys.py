@@ -1,22 +1,10 @@
 """Rules that compare rows with other rows: uniqueness and relationships."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
-from pathlib import Path
-
-import numpy as np
-from numpy.typing import NDArray
-
 from dmesh_dagster.checks.parts import CONTAINERS, numbered, select_cells, text_of
 from dmesh_dagster.checks.rules import ReferenceRule, RowRule, UniqueRule
 from dmesh_dagster.contracts.model import Column, Kind
 from dmesh_dagster.engines.batch import Batch, Field
-from dmesh_dagster.engines.duckdb import Connection
 from dmesh_dagster.engines.sql import quote_name
-
-HASHES_AT_ONCE = 1 << 21  # 16 MB
-_MOST_BUCKETS = 128
-Hashes = NDArray[np.uint64]
 
 
 def key_names(rule: RowRule) -> list[str]:
@@ -35,7 +23,7 @@ def select_keys(batch: Batch, rule: RowRule) -> str:
         keys = select_cells(batch, nested, {"text": text_of, names[0]: key})
     else:
         fields = [batch.fields[name] for name in rule.columns]
-        text = f"concat_ws(', ', {', '.join(map(text_of, fields))})"
+        text = " || ', ' || ".join(map(text_of, fields))
         values = {name: field.value for name, field in zip(names, fields, strict=True)}
         keys = numbered(batch, {"text": text} | values)
     return f"SELECT * FROM ({keys}) WHERE {_all_present(names)}"
@@ -57,28 +45,6 @@ def select_repeats(batch: Batch, rule: UniqueRule, suspects: str | None = None) 
         f"SELECT pos, text FROM ({select_keys(batch, rule)}) {narrowed}"
         f" QUALIFY row_number() OVER (PARTITION BY {names} ORDER BY pos) > 1"
     )
-
-
-def repeated_hashes(con: Connection, query: str, rows: int, folder: Path) -> Iterator[Hashes]:
-    """The hashes that a query gives more than once, in lots, in bounded memory.
-
-    Sorting hashes is several times faster than grouping the keys, and most batches have no repeat.
-    """
-    buckets = [
-        folder / f"hashes{index}" for index in range(min(rows // HASHES_AT_ONCE + 1, _MOST_BUCKETS))
-    ]
-    edges = np.array([(index << 64) // len(buckets) for index in range(1, len(buckets))], np.uint64)
-    with ExitStack() as stack:
-        files = [stack.enter_context(bucket.open("wb")) for bucket in buckets]
-        for lot in con.sql(query).to_arrow_reader(HASHES_AT_ONCE // 8):
-            hashes = np.sort(lot.column(0).to_numpy())
-            pieces = np.split(hashes, np.searchsorted(hashes, edges))
-            for file, piece in zip(files, pieces, strict=True):
-                file.write(piece.data)
-    for bucket in buckets:
-        hashes = np.fromfile(bucket, np.uint64)
-        hashes.sort()
-        yield hashes[1:][hashes[1:] == hashes[:-1]]
 
 
 def select_orphans(batch: Batch, rule: ReferenceRule) -> str:

@@ -1,19 +1,36 @@
 """A report in words: the same lines in the terminal, in Dagster and in an alert."""
 
-from dmesh_dagster.checks.report import Report, Violation
+from collections.abc import Iterable, Sequence
+
+from dmesh_dagster.checks.report import UNDECLARED, Report, Violation
 from dmesh_dagster.contracts.findings import Severity
 
 
 def describe(report: Report) -> list[str]:
     """Errors first, then warnings, then what was not enforced, then notes. Plain text."""
-    ordered = sorted(report.violations, key=lambda each: each.severity is not Severity.ERROR)
-    lines = [describe_violation(violation) for violation in ordered]
+    lines = describe_violations(report.violations)
     lines += [
         f"not enforced: {each.place.path}: {each.reason}  {each.place}"
         for each in report.unenforced
     ]
     lines += [f"note: {note}" for note in report.notes]
     return [printable(line) for line in lines]
+
+
+def describe_violations(violations: Iterable[Violation]) -> list[str]:
+    """Errors, then warnings, then one line for all the columns that are not declared."""
+    ordered = sorted(violations, key=lambda each: each.severity is not Severity.ERROR)
+    lines = [describe_violation(each) for each in ordered if each.rule != UNDECLARED]
+    if extra := [str(each.column) for each in ordered if each.rule == UNDECLARED]:
+        lines.append(
+            printable(f"warning: not in the contract, so never published: {listed(extra)}")
+        )
+    return lines
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def describe_violation(violation: Violation) -> str:

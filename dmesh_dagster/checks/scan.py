@@ -1,99 +1,118 @@
 """The SQL backend: one scan of a batch for every rule that rows can break.
 
-The scan writes a slim file of marks, with a row for each row of the batch: the values that broke a
-rule, and a hash of each unique key. Counts, top values, first places and the reasons on bad rows
-come from that file. Only relationships, repeated hashes and rules that tolerate some offenders go
-back to the data, and then to their own columns alone.
+The scan's result streams to disk, so memory does not grow with the table. Counts, top values,
+first places and the reasons on bad rows all come from its faults. Only relationships, repeated
+hashes and broken rules with a tolerance go back to the data, and then to their own columns alone.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from dmesh_dagster.checks import keys
-from dmesh_dagster.checks.parts import list_cells, select_cells, text_of
+from dmesh_dagster.checks.compiler import compile_scan, is_flagged, is_hashed
+from dmesh_dagster.checks.hashes import HashFile
+from dmesh_dagster.checks.keys import select_orphans, select_repeats
+from dmesh_dagster.checks.parts import select_cells, text_of
 from dmesh_dagster.checks.report import ValueCount
 from dmesh_dagster.checks.rules import ReferenceRule, RowRule, UniqueRule, ValueRule
-from dmesh_dagster.checks.verdict import TOP_VALUES, VALUE_LENGTH, Tally, breaks, tolerates
-from dmesh_dagster.engines.batch import Batch, Field
-from dmesh_dagster.engines.duckdb import Connection, one_row
-from dmesh_dagster.engines.sql import quote_text
+from dmesh_dagster.checks.verdict import TOP_VALUES, VALUE_LENGTH, Tally, breaks
+from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.engines.duckdb import Connection
 from dmesh_dagster.engines.staging import parquet_relation
 
-FAULTS = "temp.main.dmesh_faults"  # rule (its index), pos, text
+FAULTS = "temp.main.dmesh_faults"
+_FAULT = pa.schema({"rule": pa.int32(), "pos": pa.int64(), "text": pa.string()})
 _SUSPECTS = "temp.main.dmesh_suspects"
+_ROWS_AT_ONCE = 1 << 17
 
 
 class Scan:
-    """Holds the table of faults until it is closed."""
+    """Holds the table of faults until it is closed. A rule goes by its index in `rules`."""
 
     def __init__(
         self, con: Connection, batch: Batch, rules: Sequence[RowRule], folder: Path
     ) -> None:
-        self._con, self._batch, self._rules, self._folder = con, batch, rules, folder
-        file = folder / "marks.parquet"
-        self._marks = parquet_relation([file])
-        # Hashes do not compress, and the rest is nearly all null.
-        options = "FORMAT parquet, COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0"
-        copy = f"COPY ({_marks(batch, rules)}) TO {quote_text(str(file))} ({options})"
-        self.rows: int = one_row(con, copy)[0]
-        con.execute(
-            f"CREATE OR REPLACE TEMP TABLE {FAULTS} AS SELECT fault.rule, pos, fault.text FROM"
-            f" (SELECT file_row_number AS pos, unnest(faults) AS fault FROM {self._marks})"
-        )
+        self._con, self._batch, self._rules = con, batch, rules
+        self.rows = 0
+        self._flagged = {index: 0 for index, rule in enumerate(rules) if is_flagged(rule)}
+        self._hashes = {
+            index: HashFile(folder / f"hashes{index}")
+            for index, rule in enumerate(rules)
+            if is_hashed(rule)
+        }
+        file = folder / "faults.parquet"
+        with pq.ParquetWriter(file, _FAULT) as writer:
+            for lot in _stream(con, compile_scan(batch, rules)):
+                self._take(lot, writer)
+        con.execute(f"CREATE OR REPLACE TEMP TABLE {FAULTS} AS FROM {parquet_relation([file])}")
+
+    def _take(self, lot: pa.RecordBatch, writer: pq.ParquetWriter) -> None:
+        for index in self._flagged:
+            self._flagged[index] += lot[f"mark{index}"].true_count
+        for index, hashes in self._hashes.items():
+            hashes.add(lot[f"mark{index}"].drop_null().to_numpy())
+        if len(faults := lot["faults"].flatten()):
+            positions = pc.add(pc.list_parent_indices(lot["faults"]), self.rows)
+            writer.write(
+                pa.table([faults.field("rule"), positions, faults.field("text")], _FAULT.names)
+            )
+        self.rows += len(lot)
 
     def close(self) -> None:
         self._con.execute(f"DROP TABLE {FAULTS}; DROP TABLE IF EXISTS {_SUSPECTS}")
 
+    def marked(self) -> list[RowRule]:
+        """The rules that the scan itself found values against."""
+        indexes = self._con.sql(f"SELECT DISTINCT rule FROM {FAULTS}").fetchall()
+        return [self._rules[index] for (index,) in indexes]
+
     def broken(self) -> dict[int, Tally]:
-        """What each broken rule found, by the rule's index."""
-        flagged = {}
+        """What each broken rule found."""
         for index, rule in enumerate(self._rules):
-            if isinstance(rule, ReferenceRule):
-                self._record(index, keys.select_orphans(self._batch, rule))
-            elif isinstance(rule, UniqueRule):
-                self._record_repeats(index, rule)
-            elif isinstance(rule, ValueRule) and tolerates(rule):
-                flagged[index] = self._count_flags(index, rule)
+            if offenders := self._second_look(index, rule):
+                self._con.execute(
+                    f"INSERT INTO {FAULTS} SELECT {index}, pos, text FROM ({offenders})"
+                )
         recorded = f"SELECT rule, count(DISTINCT pos) FROM {FAULTS} GROUP BY rule"
-        counts = flagged | dict(self._con.sql(recorded).fetchall())
+        counts = self._flagged | dict(self._con.sql(recorded).fetchall())
         return {
             index: self._tally(index, counts.get(index, 0))
             for index, rule in enumerate(self._rules)
             if breaks(rule, counts.get(index, 0), self.rows)
         }
 
-    def _record(self, index: int, offenders: str) -> None:
-        self._con.execute(f"INSERT INTO {FAULTS} SELECT {index}, pos, text FROM ({offenders})")
-
-    def _record_repeats(self, index: int, rule: UniqueRule) -> None:
-        if not _hashed(rule):
-            self._record(index, keys.select_repeats(self._batch, rule))
-            return
-        self._con.execute(f"CREATE OR REPLACE TEMP TABLE {_SUSPECTS} (hash UBIGINT)")
-        hashes = f"SELECT mark{index} FROM {self._marks} WHERE mark{index} IS NOT NULL"
-        suspects = 0
-        for lot in keys.repeated_hashes(self._con, hashes, self.rows, self._folder):
-            suspects += len(lot)
-            self._con.from_arrow(pa.table({"hash": lot})).insert_into(_SUSPECTS)
-        if suspects:  # two keys can share a hash, so the keys themselves decide
-            self._record(index, keys.select_repeats(self._batch, rule, f"FROM {_SUSPECTS}"))
-
-    def _count_flags(self, index: int, rule: ValueRule) -> int:
-        (count,) = one_row(self._con, f"SELECT count(*) FROM {self._marks} WHERE mark{index}")
-        if breaks(rule, count, self.rows):
+    def _second_look(self, index: int, rule: RowRule) -> str | None:
+        """A query for the offenders that the scan could not name, if there may be any."""
+        if isinstance(rule, ReferenceRule):
+            return select_orphans(self._batch, rule)
+        if isinstance(rule, UniqueRule):
+            return self._repeats(index, rule)
+        count = self._flagged.get(index)
+        if isinstance(rule, ValueRule) and count and breaks(rule, count, self.rows):
             picks = {"text": text_of, "broken": rule.condition.broken}
-            cells = select_cells(self._batch, rule.parts[0], picks)
-            self._record(index, f"SELECT * FROM ({cells}) WHERE broken")
-        return int(count)
+            return f"FROM ({select_cells(self._batch, rule.parts[0], picks)}) WHERE broken"
+        return None
+
+    def _repeats(self, index: int, rule: UniqueRule) -> str | None:
+        if index not in self._hashes:
+            return select_repeats(self._batch, rule)
+        self._con.execute(f"CREATE OR REPLACE TEMP TABLE {_SUSPECTS} (hash UBIGINT)")
+        suspected = False
+        for lot in self._hashes[index].repeated():
+            self._con.from_arrow(pa.table({"hash": lot})).insert_into(_SUSPECTS)
+            suspected = True
+        # Two keys can share a hash, so the keys themselves decide.
+        return select_repeats(self._batch, rule, f"FROM {_SUSPECTS}") if suspected else None
 
     def _tally(self, index: int, count: int) -> Tally:
         if count == 0:
             return Tally(0)
         top = self._con.sql(
-            f"SELECT left(text, {VALUE_LENGTH}), times, sum(1) OVER (), min(first) OVER () FROM"
+            f"SELECT left(text, {VALUE_LENGTH}), times, count(*) OVER (), min(first) OVER () FROM"
             f" (SELECT text, count(*) AS times, min(pos) AS first FROM {FAULTS}"
             f" WHERE rule = {index} GROUP BY text) ORDER BY times DESC, first, text"
             f" LIMIT {TOP_VALUES}"
@@ -102,38 +121,11 @@ class Scan:
         return Tally(count, first, tuple(ValueCount(*row[:2]) for row in top), distinct)
 
 
-def _hashed(rule: UniqueRule) -> bool:
-    return all(len(part.lineage) == 1 for part in rule.parts)
-
-
-def _marks(batch: Batch, rules: Sequence[RowRule]) -> str:
-    """The query whose result is the file of marks."""
-    marks, tests, faults = [], ["false"], ["CAST([] AS STRUCT(rule INTEGER, text VARCHAR)[])"]
-    for index, rule in enumerate(rules):
-        if isinstance(rule, UniqueRule) and _hashed(rule):
-            hash = keys.key_hash([batch.fields[name].value for name in rule.columns])
-            marks.append(f"{hash} AS mark{index}")
-        elif isinstance(rule, ValueRule):
-            test, found = _compile(index, rule, batch.fields[rule.columns[0]])
-            if tolerates(rule):
-                marks.append(f"{test} AS mark{index}")
-            else:
-                tests.append(test)
-                faults.append(found)
-    listed = f"list_filter(flatten([{', '.join(faults)}]), lambda fault: fault IS NOT NULL)"
-    marks.append(f"CASE WHEN {' OR '.join(tests)} THEN {listed} END AS faults")
-    return f"SELECT {', '.join(marks)} FROM {batch.relation}"
-
-
-def _compile(index: int, rule: ValueRule, field: Field) -> tuple[str, str]:
-    """Whether a row breaks the rule, and the list of its faults."""
-    [part], condition = rule.parts, rule.condition
-
-    def fault(cell: Field) -> str:
-        found = f"{{'rule': {index}, 'text': {text_of(cell)}}}"
-        return f"CASE WHEN {condition.broken(cell)} THEN {found} END"
-
-    if part.flat:
-        return condition.broken(field), f"[{fault(field)}]"
-    each = partial(list_cells, field, part, as_arrived=condition.as_arrived)
-    return f"list_contains({each(condition.broken)}, true)", each(fault)
+def _stream(con: Connection, query: str) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from con.sql(query).to_arrow_reader(_ROWS_AT_ONCE)
+    except OSError as error:
+        # Arrow passes on only the text of an error that comes after the first rows.
+        out_of_memory = str(error).startswith("Out of Memory")
+        kind = duckdb.OutOfMemoryException if out_of_memory else duckdb.InvalidInputException
+        raise kind(str(error)) from None

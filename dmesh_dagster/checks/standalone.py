@@ -116,7 +116,11 @@ def check_files(
 ) -> dict[str, Report]:
     """A report for each table that has files. Their relationships and SQL rules see each other."""
     tables = [table for table in contract.tables if table.name in files]
-    batches = {table.name: read_found(con, files[table.name], table, options) for table in tables}
+    lazy = len(tables) == 1  # a table that others look at must be settled first
+    batches = {
+        table.name: read_found(con, files[table.name], table, options, lazy=lazy)
+        for table in tables
+    }
     at_hand = {table.name: as_target(batches[table.name], table) for table in tables}
     return {
         table.name: validate_batch(
@@ -128,7 +132,7 @@ def check_files(
             targets={
                 position: at_hand[link.target_table]
                 for position, link in enumerate(table.relationships)
-                if link.target_file is None and link.target_table in at_hand
+                if link.target_file is None and link.target_table in at_hand.keys() - {table.name}
             },
             others=[target for name, target in at_hand.items() if name != table.name],
             freshness=True,

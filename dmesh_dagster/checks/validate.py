@@ -4,8 +4,10 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
+import duckdb
 import pandas as pd
 from pandera.errors import SchemaErrorReason, SchemaErrors, SchemaWarning
 
@@ -44,14 +46,36 @@ def validate_batch(
     `bad_rows` is written only if rows break a blocking rule.
     """
     schema = build_schema(contract, table, now=now, targets=targets, freshness=freshness)
+    run = partial(_scan, con, schema, table, now=now, others=others, bad_rows=bad_rows)
+    with explained(f"Cannot check {table.name}"):
+        try:
+            return run(batch)
+        except (_Misfit, duckdb.InvalidInputException):
+            if batch.settle is None:
+                raise
+        return run(batch.settle())
+
+
+class _Misfit(Exception):
+    """A hopeful reading of a text file found a value that another spelling may explain."""
+
+
+def _scan(
+    con: Connection,
+    schema: ContractSchema,
+    table: Table,
+    batch: Batch,
+    *,
+    now: datetime,
+    others: Sequence[Target],
+    bad_rows: Path | None,
+) -> Report:
     batch, rules = with_named_fields(batch), list(schema.rules())
     row_rules = [rule for rule in rules if isinstance(rule, RowRule) and rule.applies_to(batch)]
     found: dict[Rule, Violation] = {}
-    with (
-        explained(f"Cannot check {table.name}"),
-        scratch_folder(con) as folder,
-        closing(Scan(con, batch, row_rules, folder)) as scan,
-    ):
+    with scratch_folder(con) as folder, closing(Scan(con, batch, row_rules, folder)) as scan:
+        if batch.settle and any(rule.name == "type" for rule in scan.marked()):
+            raise _Misfit
         refusing = {}
         for index, tally in scan.broken().items():
             rule = row_rules[index]
@@ -60,7 +84,7 @@ def validate_batch(
                 refusing[index] = rule
         if bad_rows and refusing:
             save_bad_rows(con, batch, refusing, bad_rows)
-        found |= judge_batch_rules(con, table, batch, rules, rows=scan.rows, now=now, others=others)
+    found |= judge_batch_rules(con, table, batch, rules, rows=scan.rows, now=now, others=others)
     columns = judge_columns(table, batch.fields, batch.undeclared)
     return _report(schema, scan.rows, found, columns, batch.notes)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from dmesh_dagster.checks.conditions import IS_NULL
 from dmesh_dagster.checks.groups import TABLE_GROUP, group_table
+from dmesh_dagster.checks.render import listed
 from dmesh_dagster.checks.report import UNDECLARED, ValueCount, Violation
 from dmesh_dagster.checks.rules import RowRule, Rule, ValueRule
 from dmesh_dagster.contracts.findings import Severity
@@ -19,7 +20,6 @@ from dmesh_dagster.engines.batch import Batch
 TOP_VALUES = 10
 VALUE_LENGTH = 200  # characters of a value that a report keeps
 _VALUES_IN_WORDS = 3
-_ALLOWED_IN_WORDS = 12
 _OPERATORS = {
     Operator.EQUAL: (operator.eq, "{}"),
     Operator.NOT_EQUAL: (operator.ne, "anything but {}"),
@@ -128,7 +128,8 @@ def _offence(rule: RowRule, tally: Tally) -> str:
     shown = () if rule.sensitive else tally.values[:_VALUES_IN_WORDS]
     several = bool(shown) and tally.distinct > 1
     if several:
-        words = [f"{quoted(each.value)} ({each.count:,})" for each in shown]
+        counted = "{} ({:,})" if shown[0].count > 1 else "{}"
+        words = [counted.format(quoted(each.value), each.count) for each in shown]
         if others := tally.distinct - len(shown):
             words.append(count_of(others, "other value"))
         held = f"{', '.join(words[:-1])} and {words[-1]}"
@@ -139,9 +140,8 @@ def _offence(rule: RowRule, tally: Tally) -> str:
     allowed = rule.condition.allowed if isinstance(rule, ValueRule) else ()
     if not allowed:
         return f"{held}, which {'are' if several else 'is'} {rule.complaint}"
-    more = len(allowed) - _ALLOWED_IN_WORDS
-    listed = ", ".join(allowed[:_ALLOWED_IN_WORDS]) + (f" and {more:,} more" if more > 0 else "")
-    return f"{held}, which the contract does not allow" + ("" if rule.sensitive else f" ({listed})")
+    choices = "" if rule.sensitive else f" ({listed(allowed)})"
+    return f"{held}, which the contract does not allow{choices}"
 
 
 def _hints(rule: RowRule, tally: Tally, batch: Batch) -> Iterator[str | None]:
