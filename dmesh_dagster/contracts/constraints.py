@@ -48,7 +48,7 @@ def read_constraints(options: Node, type: DataType) -> tuple[Constraint, ...]:
 def report_unread(options: Node, kind: Kind) -> None:
     """Every option is a rule, so one that nothing has read is a rule that would be lost."""
     for key in options.unread():
-        if key in _DESCRIPTIVE or (*options.keys, key) in options.reading.findings:
+        if key in _DESCRIPTIVE or options.reading.has_reported((*options.keys, key)):
             continue
         if key in OPTIONS and not options.has(key):
             options.warn("nonstandard", f"{key} is empty, so it is ignored.", key)

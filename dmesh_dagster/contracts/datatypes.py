@@ -1,18 +1,19 @@
 """A column's type, from `logicalType`, `physicalType` and the options that refine them."""
 
-import re
 from dataclasses import replace
 from zoneinfo import ZoneInfo, available_timezones
 
+from dmesh_dagster.contracts.dateformats import translate
 from dmesh_dagster.contracts.model import Column, DataType, Kind
 from dmesh_dagster.contracts.node import Node
 from dmesh_dagster.contracts.physical import Physical, read_physical
-from dmesh_dagster.contracts.suggest import closest, hint
+from dmesh_dagster.contracts.suggest import closest, fold, hint
 
 MAX_PRECISION = 38
 
 _KINDS = {kind.value: kind for kind in Kind if kind is not Kind.ANY}
 _STRUCTURES = {"properties": Kind.OBJECT, "items": Kind.ARRAY, "map": Kind.MAP}
+_ISO_NAMES = ("date", "time", "datetime", "iso", "iso8601", "rfc3339")
 _WIDTHS = {
     Kind.INTEGER: [f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64, 128)],
     Kind.NUMBER: ["f32", "f64"],
@@ -41,10 +42,12 @@ def read_type(node: Node, options: Node) -> tuple[DataType, int | None]:
     if kind in _WIDTHS:
         type = _with_width(options, type)
     elif kind is Kind.DATE:
-        type = replace(type, format=options.scalar("format"))
+        type = replace(type, format=_format(options))
     elif kind in (Kind.TIMESTAMP, Kind.TIME):
         zoned, zone = options.flag("timezone"), _zone(options)
-        type = replace(type, format=options.scalar("format"), zoned=zoned, default_zone=zone)
+        if zone and kind is Kind.TIME:
+            options.leave("A time with no date has no fixed offset in a zone.", "defaultTimezone")
+        type = replace(type, format=_format(options), zoned=zoned, default_zone=zone)
     elif kind is Kind.VECTOR:
         type = replace(type, items=_vector_element(options))
     return type, physical.length if kind is Kind.STRING else None
@@ -68,7 +71,8 @@ def _kind(node: Node, logical: str | None, physical: Physical) -> Kind:
 
 def _holds_time(node: Node, options: Node, physical: Physical) -> bool:
     """ODCS v3.0 has no timestamp, and writes one as a date with a longer format or type."""
-    if re.search("[Hh]", re.sub("'[^']*'", "", str(options.data.get("format")))):
+    format = str(options.data.get("format"))[:200]
+    if fold(format) == "datetime" or ((pattern := translate(format)) and "hour" in pattern.parts):
         return True
     return physical.kind is Kind.TIMESTAMP and node.reading.label.startswith("v3.0")
 
@@ -98,6 +102,18 @@ def _with_width(options: Node, type: DataType) -> DataType:
         options.error("invalid-value", message, "format")
         return type
     return replace(type, bits=int(width[1:]), signed=width[0] != "u")
+
+
+def _format(options: Node) -> str | None:
+    """None for ISO 8601, which is always read."""
+    format = options.scalar("format")
+    if format is None or fold(format) in _ISO_NAMES:
+        return None
+    if len(format) > 200 or translate(format) is None:
+        message = f"The format {format!r} cannot be read. Use JDK letters, such as dd/MM/yyyy."
+        options.unreadable("unreadable-value", message, "format")
+        return None
+    return format
 
 
 def _zone(options: Node) -> str | None:

@@ -57,6 +57,24 @@ def translate(format: str) -> Pattern | None:
     return Pattern(f"(?i){regex}", tuple(parts))
 
 
+def to_iso(text: str, format: str) -> str | None:
+    """One value of a contract, such as a bound, respelled as an ISO date and time."""
+    pattern = translate(format)
+    match = pattern and re.fullmatch(pattern.regex, text)
+    if not pattern or not match or "ordinal" in pattern.parts:
+        return None
+    parts = {name: part for name, part in zip(pattern.parts, match.groups(), strict=True) if part}
+    year = parts.get("year") or f"20{parts.get('short_year', '00')}"
+    month, hour = int(parts.get("month", 1)), int(parts.get("hour", 0))
+    if name := parts.get("month_name"):
+        month = 1 + [each[:3] for each in MONTHS].index(name[:3].lower())
+    if half := parts.get("half"):
+        hour = hour % 12 + 12 * (half.lower() == "pm")
+    clock = f"{hour:02}:{parts.get('minute', '00')}:{parts.get('second', '00')}"
+    zone = re.sub("^(UTC|GMT)", "", parts.get("zone", "")) or ("Z" if "zone" in parts else "")
+    return f"{year}-{month:02}-{parts.get('day', '1'):0>2}T{clock}.{parts.get('fraction', 0)}{zone}"
+
+
 def _as_meant(tokens: list[str]) -> list[str]:
     """People write YYYY-MM-DD and yyyy-mm-dd, which to the JDK mean weeks and minutes."""
     letters = {token[0] for token in tokens}

@@ -37,6 +37,9 @@ class Reading:
         if known is None or (known.severity, severity) == (Severity.WARNING, Severity.ERROR):
             self.findings[keys] = Finding(rule, severity, self.place(keys), message)
 
+    def has_reported(self, keys: Keys) -> bool:
+        return keys in self.findings or keys in self.unenforced
+
     def all_findings(self) -> tuple[Finding, ...]:
         return tuple(sorted(self.findings.values(), key=lambda finding: finding.place.line))
 

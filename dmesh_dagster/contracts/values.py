@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
+from dmesh_dagster.contracts.dateformats import to_iso
 from dmesh_dagster.contracts.model import DataType, Kind, Scalar
 
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
@@ -51,15 +52,15 @@ def read_value(text: str, type: DataType) -> Scalar | None:
 
 
 def _read_temporal(text: str, type: DataType) -> date | datetime | time | None:
+    """In the column's format, or else in ISO 8601."""
+    spelled = to_iso(text, type.format) if type.format else None
+    if type.kind is Kind.TIME:  # one with an offset is held in UTC, as the data is
+        moment = read_moment(spelled or f"2000-01-01T{'0' * (text[1:2] == ':')}{text}")
+        return moment and moment.time()
     if type.kind is Kind.TIMESTAMP:
-        return read_moment(text, type.default_zone)
-    try:
-        if type.kind is Kind.TIME:
-            return time.fromisoformat(text)
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        return None
-    return moment.date() if moment.time() == time() else None
+        return read_moment(spelled or text, type.default_zone)
+    moment = read_moment(spelled or text)
+    return moment.date() if moment and moment.time() == time() else None
 
 
 def _in_utc(moment: datetime, zone: str | None) -> datetime:

@@ -95,6 +95,7 @@ def test_a_harmless_deviation_is_a_warning_even_in_a_mesh(parts, says):
         ({"column": f"{TEXT} {{pattern: (}}"}, "cannot run"),
         ({"column": "logicalTypeOptions: {minimum: 1}"}, "Add a logicalType"),
         ({"column": "logicalType: date, logicalTypeOptions: {minimum: today}"}, "2026-03-01"),
+        ({"column": "logicalType: date, logicalTypeOptions: {format: epoch}"}, "JDK letters"),
         ({"column": "logicalType: time, logicalTypeOptions: {defaultTimezone: ../x}"}, "IANA"),
         ({"column": "logicalType: integer, enum: [{value: A}]"}, "no value of the type"),
         ({"column": "logicalType: array, properties: [{name: a}]"}, "under `items`"),

@@ -1,6 +1,6 @@
 """What each spelling loads as."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 import pytest
@@ -106,6 +106,15 @@ def test_v3_0_spellings():
         ("integer", "minimum: 0.5", Decimal("0.5")),
         ("number", "minimum: 0.1", Decimal("0.1")),
         ("date", "minimum: 2026-03-01", date(2026, 3, 1)),
+        ("date", "minimum: 03/04/2026, format: dd/MM/yyyy", date(2026, 4, 3)),
+        ("date", "minimum: 2026-04-03, format: dd/MM/yyyy", date(2026, 4, 3)),
+        ("time", "minimum: 9:30", time(9, 30)),
+        ("time", "minimum: 09:30+02:00", time(7, 30)),
+        (
+            "timestamp",
+            "minimum: 1 Mar 2026 1:00 PM +01:00, format: d MMM yyyy h:mm a XXX",
+            datetime(2026, 3, 1, 12, tzinfo=UTC),
+        ),
         (
             "timestamp",
             "minimum: 2026-03-01 09:00, defaultTimezone: Asia/Tokyo",
