@@ -1,0 +1,20 @@
+from typing import Annotated
+
+import typer
+
+from dmesh_dagster.cli.options import MeshOption
+
+
+def command(
+    mesh: MeshOption = None,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. The UI has no login.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="The UI's port.")] = 3000,
+) -> None:
+    """Start the Dagster UI, with the daemon that runs schedules and alerts."""
+    from dmesh_dagster.defs.server import serve
+    from dmesh_dagster.mesh.locate import find_root, home_of
+
+    root = find_root(mesh)
+    serve(root, home_of(root), host=host, port=port, say=typer.echo)

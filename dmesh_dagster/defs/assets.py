@@ -1,0 +1,151 @@
+"""One step a product. It publishes, or when only checks are asked for, judges the table again."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import dagster as dg
+from dagster_duckdb import DuckDBResource
+
+from dmesh_dagster.checks.render import describe
+from dmesh_dagster.defs.automation import condition_of
+from dmesh_dagster.defs.names import asset_key, step_name
+from dmesh_dagster.defs.results import check_results, check_specs, selected
+from dmesh_dagster.defs.slas import sla_check_specs, sla_result
+from dmesh_dagster.defs.specs import (
+    column_lineage,
+    partitions_of,
+    product_spec,
+    unregistered_spec,
+    version_metadata,
+)
+from dmesh_dagster.engines.duckdb import EngineSettings
+from dmesh_dagster.errors import DmeshError, location
+from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.pipeline.outcome import Outcome, Result
+from dmesh_dagster.pipeline.publish import publish
+from dmesh_dagster.pipeline.recheck import recheck
+from dmesh_dagster.pipeline.sla.measure import CHEAP, COSTLY, measure
+from dmesh_dagster.pipeline.workspace import Workspace
+
+DUCKDB = "dmesh_duckdb"
+Event = dg.MaterializeResult[Any] | dg.AssetCheckResult
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The mesh as it was loaded, so that each asset enforces the contract that it shows."""
+
+    ws: Workspace
+    now: datetime | None = None  # None for the real clock
+    partitioned: bool = True  # whether a run of a partitioned product names its period
+    on_progress: Callable[[str, str], None] = lambda key, step: None
+    on_outcome: Callable[[Outcome], None] = lambda outcome: None
+
+    def asset(self, key: str, product: Product | None, position: int) -> dg.AssetsDefinition:
+        if product and key in self.ws.mesh.products:
+            spec = product_spec(self.ws.mesh, product).replace_attributes(
+                automation_condition=condition_of(product),
+                partitions_def=partitions_of(product) if self.partitioned else None,
+            )
+        else:
+            spec = unregistered_spec(self.ws.mesh, key, product)
+        checks = []
+        if product:
+            checks = check_specs(spec.key, product.contract, product.table)
+            checks += sla_check_specs(product)
+
+        @dg.multi_asset(
+            name=step_name(key),
+            specs=[spec],
+            check_specs=checks,
+            can_subset=True,
+            required_resource_keys={DUCKDB},
+            op_tags={"dagster/priority": -position},  # a relationship's target goes first
+        )
+        def step(context: dg.AssetExecutionContext) -> Iterator[Event]:
+            steps = replace(self, ws=_with_engine(self.ws, getattr(context.resources, DUCKDB)))
+            if context.selected_asset_keys:
+                yield from steps._publish(context, key, product)
+            elif product:
+                yield from steps._recheck(context, product)
+
+        return step
+
+    def _publish(
+        self, context: dg.AssetExecutionContext, key: str, product: Product | None
+    ) -> Iterator[Event]:
+        def progress(step: str) -> None:
+            context.log.info(step)
+            self.on_progress(key, step)
+
+        outcome = publish(
+            self.ws,
+            key,
+            now=self.now,
+            run_id=context.run.run_id,
+            partition=context.partition_key if context.has_partition_key else None,
+            progress=progress,
+        )
+        self.on_outcome(outcome)
+        results = self._sla_results(key, reconcile=False)
+        if product and outcome.report:
+            results += check_results(
+                asset_key(key), product.contract, product.table, outcome.report
+            )
+        results = selected(context, results)
+        version = self.ws.version(key)
+        if product and version and outcome.result is Result.PUBLISHED:
+            lineage = column_lineage(product)
+            yield dg.MaterializeResult(
+                asset_key=asset_key(key),
+                metadata=version_metadata(version)
+                | ({"dagster/column_lineage": lineage} if lineage else {}),
+                check_results=results,
+            )
+            return
+        yield from results
+        if outcome.result is Result.SKIPPED:
+            context.log.warning(outcome.error)
+            return
+        # A blocking check alone would not stop the step, which would then count as published.
+        lines = describe(outcome.report) if outcome.report else []
+        raise dg.Failure(
+            "\n".join(filter(None, [f"{key} was not published.", outcome.error, *lines])),
+            {"refused rows": location(outcome.refused_rows)} if outcome.refused_rows else None,
+            allow_retries=False,
+        )
+
+    def _recheck(self, context: dg.AssetExecutionContext, product: Product) -> Iterator[Event]:
+        yield from selected(context, self._sla_results(product.key, reconcile=True))
+        try:
+            report = recheck(self.ws, product.key, self._clock())
+        except DmeshError as error:
+            raise dg.Failure(str(error), allow_retries=False) from None
+        key = asset_key(product.key)
+        yield from selected(context, check_results(key, product.contract, product.table, report))
+
+    def _sla_results(self, key: str, *, reconcile: bool) -> list[dg.AssetCheckResult]:
+        now = self._clock()
+        seconds = float("inf") if reconcile else 0  # after a load, that is the monitor's work
+        measured = measure(self.ws, now, kinds=CHEAP, tables=[key])
+        measured += measure(self.ws, now, kinds=COSTLY, tables=[key], seconds=seconds)
+        return [sla_result(each) for each in measured]
+
+    def _clock(self) -> datetime:
+        return self.now or datetime.now(UTC)
+
+
+def default_duckdb() -> DuckDBResource:
+    """Only its `connection_config` is used. A database file would be locked by every step."""
+    return DuckDBResource(database=":memory:")
+
+
+def _with_engine(ws: Workspace, duckdb: DuckDBResource) -> Workspace:
+    chosen = {
+        name: duckdb.connection_config[name]
+        for name in EngineSettings.__dataclass_fields__
+        if name in duckdb.connection_config
+    }
+    return replace(ws, engine=replace(ws.engine, **chosen)) if chosen else ws

@@ -1,0 +1,142 @@
+"""Puts a contract on an asset of a user's own Dagster project, with no mesh."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from dmesh_dagster.checks import api
+from dmesh_dagster.checks.render import describe
+from dmesh_dagster.checks.report import Report
+from dmesh_dagster.checks.standalone import choose_table
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.contracts.model import Contract, Table
+from dmesh_dagster.defs import contracts
+from dmesh_dagster.defs.results import check_results, check_specs, selected
+from dmesh_dagster.errors import DmeshError
+
+
+def contract_asset(
+    contract: api.FilePath, *, table: str | None = None, **options: Any
+) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
+    """Use it in place of `@dg.asset`, whose options it takes.
+
+    The DataFrame that the function returns is stored only if it keeps the contract.
+    """
+    loaded = api.load_contract(contract)
+    chosen = choose_table(loaded, table)
+
+    def decorate(function: Callable[..., Any]) -> dg.AssetsDefinition:
+        if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+            raise DmeshError(
+                f"{function.__name__} must be a plain function that returns its rows.",
+                fix="Or keep it as it is, and use with_contract.",
+            )
+        key = dg.asset(**options)(function).key
+
+        @functools.wraps(function)
+        def checked(*arguments: Any, **keywords: Any) -> Iterator[Any]:
+            returned = function(*arguments, **keywords)
+            wrapped = isinstance(returned, dg.Output | dg.MaterializeResult)
+            rows = returned.value if wrapped else returned
+            report = _judge(loaded, chosen, rows)
+            context = dg.AssetExecutionContext.get()
+            results = selected(context, check_results(key, loaded, chosen, report))
+            if not report.passed:
+                yield from results
+                lines = [f"{key.to_user_string()} was not stored.", *describe(report)]
+                raise dg.Failure("\n".join(lines), allow_retries=False)
+            facts = {"dagster/row_count": report.rows, "contract version": loaded.version}
+            yield dg.Output(rows, metadata={**facts, **((wrapped and returned.metadata) or {})})
+            yield from results
+
+        checked.__annotations__ = {
+            name: hint for name, hint in function.__annotations__.items() if name != "return"
+        }
+        checked.__signature__ = inspect.signature(function).replace(  # type: ignore[attr-defined]
+            return_annotation=inspect.Signature.empty
+        )
+        asset = dg.asset(check_specs=check_specs(key, loaded, chosen), **options)(checked)
+        return asset.map_asset_specs(lambda spec: _described(spec, loaded, chosen))
+
+    return decorate
+
+
+def with_contract(
+    assets: dg.AssetsDefinition,
+    contract: api.FilePath,
+    *,
+    data: api.FilePath | Callable[[], Any],
+    key: dg.AssetKey | str | list[str] | None = None,
+    table: str | None = None,
+) -> list[dg.AssetsDefinition]:
+    """The assets with the contract on one of them, and its checks. Use both in their place.
+
+    The checks read `data` once the asset has written it, so they stop only what comes after.
+    `data` is a file or glob, or a function that returns one, a DataFrame or an Arrow table.
+    """
+    loaded = api.load_contract(contract)
+    chosen = choose_table(loaded, table)
+    target = _choose_asset(assets, key or chosen.physical_name or chosen.name, named=bool(key))
+
+    @dg.multi_asset_check(
+        name=f"{target.to_python_identifier()}_contract",
+        specs=check_specs(target, loaded, chosen),
+        can_subset=True,
+    )
+    def checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        try:
+            report = _judge(loaded, chosen, data() if callable(data) else Path(data))
+        except DmeshError as error:
+            raise dg.Failure(str(error)) from None
+        yield from selected(context, check_results(target, loaded, chosen, report))
+
+    described = assets.map_asset_specs(
+        lambda spec: _described(spec, loaded, chosen) if spec.key == target else spec
+    )
+    return [described, checks]
+
+
+def _judge(contract: Contract, table: Table, data: Any) -> Report:
+    """As in a mesh, stale rows are no reason to refuse: a backfill is made of them."""
+    # A latency with no column is the age of the last run, which the FreshnessPolicy watches.
+    timed = replace(contract, slas=tuple(sla for sla in contract.slas if sla.column))
+    report = api.validate(timed, data, table.name)
+    stale = {sla.place for sla in timed.slas}
+    violations = (
+        replace(each, severity=Severity.WARNING) if each.place in stale else each
+        for each in report.violations
+    )
+    return replace(report, violations=tuple(violations))
+
+
+def _choose_asset(
+    assets: dg.AssetsDefinition, key: dg.AssetKey | str | list[str], *, named: bool
+) -> dg.AssetKey:
+    wanted = dg.AssetKey.from_user_string(key) if isinstance(key, str) else key
+    path = list(wanted.path if isinstance(wanted, dg.AssetKey) else wanted)
+    found = [each for each in assets.keys if list(each.path[-len(path) :]) == path]
+    if not named and len(assets.keys) == 1:
+        found = list(assets.keys)
+    if len(found) != 1:
+        known = ", ".join(sorted(each.to_user_string() for each in found or assets.keys)[:20])
+        raise DmeshError(
+            f"{'/'.join(path)} does not name exactly one asset.", fix=f"Set key= to one of {known}."
+        )
+    return found[0]
+
+
+def _described(spec: dg.AssetSpec, contract: Contract, table: Table) -> dg.AssetSpec:
+    """Whatever the asset says of itself stands, but its columns are the contract's."""
+    metadata = contracts.contract_metadata(contract, table)
+    schema = {"dagster/column_schema": metadata["dagster/column_schema"]}
+    return spec.replace_attributes(
+        description=spec.description or contracts.describe_contract(contract, table),
+        owners=list(dict.fromkeys([*spec.owners, *contracts.contract_owners(contract)])),
+        metadata={**metadata, **spec.metadata, **schema},
+        freshness_policy=spec.freshness_policy or contracts.freshness_policy(contract, table),
+    )

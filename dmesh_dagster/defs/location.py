@@ -1,0 +1,59 @@
+"""A mesh as Dagster definitions."""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+
+import dagster as dg
+from dagster_duckdb import DuckDBResource
+
+from dmesh_dagster.defs.assets import DUCKDB, Steps, default_duckdb
+from dmesh_dagster.defs.automation import schedules
+from dmesh_dagster.defs.monitoring import monitor_asset, monitor_sensor
+from dmesh_dagster.mesh.locate import find_root
+from dmesh_dagster.pipeline.listing import listed_products
+from dmesh_dagster.pipeline.workspace import Workspace
+
+
+def mesh_definitions(
+    mesh: str | os.PathLike[str] | None = None, *, duckdb: DuckDBResource | None = None
+) -> dg.Definitions:
+    """The assets, checks, schedules and sensors of a mesh, to use alone or to merge with others.
+
+    `mesh` is the contracts folder: by default $DMESH_CONTRACTS, else the nearest contracts/.
+    The `connection_config` of `duckdb` may set memory_limit, threads and temp_directory.
+    """
+    root = find_root(Path(mesh) if mesh else None)
+    steps = Steps(Workspace.open(root, datetime.now(UTC)))
+    assets = [
+        steps.asset(key, product, position)
+        for position, (key, product) in enumerate(listed_products(steps.ws).items())
+    ]
+    derived = [spec.key for each in assets for spec in each.specs if spec.automation_condition]
+    refresh = dg.AutomationConditionSensorDefinition(
+        "dmesh_refresh",
+        description="Rebuilds a derived product when one of its inputs publishes.",
+        target=dg.AssetSelection.assets(*derived),
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        minimum_interval_seconds=15,
+    )
+    return dg.Definitions(
+        assets=[*assets, monitor_asset(root)],
+        schedules=list(schedules(steps.ws.mesh)),
+        sensors=[monitor_sensor(root), *([refresh] if derived else [])],
+        resources={DUCKDB: duckdb or default_duckdb()},
+    )
+
+
+class MeshComponent(dg.Component, dg.Model, dg.Resolvable):
+    """A dmesh mesh. `contracts` is its folder, relative to the project's root."""
+
+    contracts: str = "contracts"
+
+    def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        return mesh_definitions(context.project_root / self.contracts)
+
+
+def code_location() -> dg.Definitions:
+    """A step takes 0.4 s in the run's own process, and 4 s or more in one of its own."""
+    return dg.Definitions.merge(mesh_definitions(), dg.Definitions(executor=dg.in_process_executor))

@@ -1,0 +1,145 @@
+"""The monitor in Dagster: a sensor that runs it, and an asset that shows whether it works."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from dmesh_dagster.alerts.monitor import Pass, monitor_pass
+from dmesh_dagster.alerts.reach import unreached
+from dmesh_dagster.alerts.status import incidents_by_table
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.defs.names import as_text, asset_key
+from dmesh_dagster.defs.records import reconcile
+from dmesh_dagster.defs.slas import sla_result
+from dmesh_dagster.pipeline.workspace import Workspace
+
+MONITOR = dg.AssetKey(["dmesh", "monitor"])
+_CHECKS = {
+    "contracts_registered": "Every file of the mesh loads and keeps the blocking policies.",
+    "alerts_delivered": "No alert is waiting for a channel that refused it.",
+    "everyone_reachable": "Each contact has a channel that this environment sends on.",
+    "monitor_works": "Each step of the monitor ran, and the dead man's switch answered.",
+}
+_MOST_EVENTS = 300  # a tick; the rest follow in the next
+_MOST_LISTED = 20
+
+Event = dg.AssetCheckEvaluation | dg.AssetObservation
+
+
+def monitor_asset(root: Path) -> dg.AssetsDefinition:
+    @dg.asset(
+        key=MONITOR,
+        group_name="dmesh",
+        description="Whether the mesh itself works. The dmesh_monitor sensor keeps it current.",
+        check_specs=[
+            dg.AssetCheckSpec(name, asset=MONITOR, description=description)
+            for name, description in _CHECKS.items()
+        ],
+    )
+    def monitor(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[Any]]:
+        ws, done = _one_pass(root, context.instance)
+        yield dg.MaterializeResult(
+            metadata={"open incidents": len(done.open)}, check_results=_own_results(ws, done)
+        )
+
+    return monitor
+
+
+def monitor_sensor(root: Path) -> dg.SensorDefinition:
+    @dg.sensor(
+        name="dmesh_monitor",
+        description="Measures SLAs, opens and escalates incidents, and sends alerts.",
+        minimum_interval_seconds=30,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def monitor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        ws, done = _one_pass(root, context.instance)
+        # The cursor only spares Dagster repeats: losing it loses no incident and sends no alert.
+        shown: dict[str, str] = json.loads(context.cursor or "{}")
+        current, events = {}, list[Event]()
+        for subject, state, event in _states(ws, done, shown):
+            if shown.get(subject) != state and len(events) < _MOST_EVENTS:
+                events.append(event)
+                shown[subject] = state
+            if subject in shown:
+                current[subject] = shown[subject]
+        return dg.SensorResult(
+            skip_reason=f"Open incidents: {len(done.open)}. Alerts sent: {len(done.sent)}. "
+            f"Undelivered: {len(done.undelivered)}.",
+            asset_events=list(events),
+            cursor=json.dumps(current, separators=(",", ":")),
+        )
+
+    return monitor
+
+
+def _one_pass(root: Path, instance: dg.DagsterInstance) -> tuple[Workspace, Pass]:
+    """Opens the mesh anew, as the code location may be older than the files."""
+    now = datetime.now(UTC)
+    ws = Workspace.open(root, now)
+    try:
+        reconcile(ws, instance, now)
+    finally:  # a fault in Dagster's storage fails the tick, but silences no alert
+        done = monitor_pass(ws, now)
+    return ws, done
+
+
+def _own_results(ws: Workspace, done: Pass) -> list[dg.AssetCheckResult]:
+    errors = [each for each in ws.mesh.findings if each.severity is Severity.ERROR]
+    missed = unreached(ws.mesh, live_elsewhere=False)
+    faults = {
+        "contracts_registered": [f"{each.place}: {each.message}" for each in errors],
+        "alerts_delivered": [f"{each.title}: {each}" for each in done.undelivered],
+        "everyone_reachable": [f"{recipient}: {why}" for recipient, why in missed.items()],
+        "monitor_works": done.faults,
+    }
+    return [
+        dg.AssetCheckResult(
+            asset_key=MONITOR,
+            check_name=name,
+            passed=not lines,
+            severity=dg.AssetCheckSeverity.WARN
+            if name == "everyone_reachable"
+            else dg.AssetCheckSeverity.ERROR,
+            description=as_text("\n\n".join(lines[:_MOST_LISTED]) or _CHECKS[name]),
+            metadata={"faults": len(lines)},
+        )
+        for name, lines in faults.items()
+    ]
+
+
+def _states(ws: Workspace, done: Pass, shown: dict[str, str]) -> Iterator[tuple[str, str, Event]]:
+    """What Dagster should show: a subject, a digest of its state, and the event that says it."""
+    for result in _own_results(ws, done):
+        yield _digest(result.check_name), _digest(result.description), _evaluation(result)
+    touching, versions = incidents_by_table(done.open), ws.versions()
+    for key in ws.served():
+        incidents = [f"{each.id}: {each.headline}" for each in touching[key]]
+        facts = {"open incidents": "; ".join(incidents) or "none"}
+        if key in versions:
+            facts |= {mark.upper(): why for mark, why in versions[key].marks.items()}
+        if incidents or len(facts) > 1 or _digest(key) in shown:
+            yield _digest(key), _digest(facts), dg.AssetObservation(asset_key(key), metadata=facts)
+    today = datetime.now(UTC).date()
+    for each in done.measurements:
+        yield _digest(each.key), _digest((each.verdict.state, today)), _evaluation(sla_result(each))
+
+
+def _evaluation(result: dg.AssetCheckResult) -> dg.AssetCheckEvaluation:
+    return dg.AssetCheckEvaluation(
+        asset_key=result.asset_key or MONITOR,
+        check_name=str(result.check_name),
+        passed=result.passed,
+        metadata=result.metadata,
+        severity=result.severity,
+        description=result.description,
+    )
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:10]

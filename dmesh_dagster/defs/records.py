@@ -1,0 +1,101 @@
+"""Makes Dagster's record agree with the tables, after a crash or a change made outside a run."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+from filelock import FileLock, Timeout
+
+from dmesh_dagster.defs.names import asset_key
+from dmesh_dagster.defs.specs import VERSION_LABEL, version_metadata
+from dmesh_dagster.pipeline.outcome import Result
+from dmesh_dagster.pipeline.publish import record_failure
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.state import attempts
+
+_SEEN = "dmesh/failure-seen"
+_RECENT = timedelta(days=2)
+
+
+@contextmanager
+def alive(ws: Workspace, run_id: str) -> Iterator[None]:
+    """Marks a run in this process. If its file outlives the lock, the process died."""
+    file = ws.home / "running" / run_id
+    with FileLock(file.with_suffix(".lock")):
+        file.touch()
+        yield
+        file.unlink()
+    file.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def reconcile(
+    ws: Workspace, instance: dg.DagsterInstance, now: datetime, keys: Collection[str] | None = None
+) -> None:
+    _end_dead_runs(ws, instance)
+    _record_crashes(ws, instance, now)
+    _report_versions(ws, instance, keys)
+
+
+def _end_dead_runs(ws: Workspace, instance: dg.DagsterInstance) -> None:
+    for file in ws.home.glob("running/*"):
+        if file.suffix:
+            continue
+        with suppress(Timeout), FileLock(file.with_suffix(".lock"), timeout=0):
+            run = instance.get_run_by_id(file.name)
+            if run and not run.is_finished:
+                instance.report_run_failed(run, "The `dmesh run` process died.")
+            file.unlink(missing_ok=True)
+            file.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def _record_crashes(ws: Workspace, instance: dg.DagsterInstance, now: datetime) -> None:
+    """A run can fail outside any load. Then the product that it did not reach is told of it."""
+    recent = dg.RunsFilter(
+        statuses=[dg.DagsterRunStatus.FAILURE], updated_after=datetime.now(UTC) - _RECENT
+    )
+    for record in instance.get_run_records(recent, limit=200):
+        run = record.dagster_run
+        if _SEEN in run.tags:
+            continue
+        if key := _unreached(ws, instance, record):
+            cause = "Its Dagster run failed before the load began. The run's log has the cause."
+            record_failure(ws, key, cause, now=now, run_id=run.run_id)
+        instance.add_run_tags(run.run_id, {_SEEN: "true"})
+
+
+def _unreached(ws: Workspace, instance: dg.DagsterInstance, record: dg.RunRecord) -> str | None:
+    run_id = record.dagster_run.run_id
+    events = instance.all_logs(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED)
+    planned = {event.get_dagster_event().asset_key for event in events}
+    with ws.state.connect() as connection:
+        made = attempts.of_run(connection, run_id)
+        if any(each.result in (Result.REFUSED, Result.FAILED) for each in made):
+            return None
+        for key in ws.mesh.products:
+            if asset_key(key) in planned and all(each.table_name != key for each in made):
+                last = attempts.latest(connection, key)
+                if not last or last.finished_at.timestamp() < record.create_timestamp.timestamp():
+                    return key
+    return None
+
+
+def _report_versions(
+    ws: Workspace, instance: dg.DagsterInstance, keys: Collection[str] | None
+) -> None:
+    served = ws.served()
+    versions = {asset_key(key): each for key, each in ws.versions(keys).items() if key in served}
+    events = instance.get_latest_materialization_events(versions)
+    for key, version in versions.items():
+        event = events.get(key)
+        known = event.asset_materialization if event else None
+        number = known.metadata.get(VERSION_LABEL) if known else None
+        # A compaction changes no row, so it must not set off what is made from the table.
+        due = version.origin if version.action == "compaction" else version.number
+        if number and isinstance(number.value, int) and number.value >= due:
+            continue
+        run = instance.get_run_by_id(version.run_id) if version.run_id else None
+        if run is None or run.is_finished:
+            instance.report_runless_asset_event(
+                dg.AssetMaterialization(key, metadata=version_metadata(version))
+            )

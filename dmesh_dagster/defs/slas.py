@@ -1,0 +1,47 @@
+"""A product's SLAs as asset checks. They block nothing: a breach opens an incident instead."""
+
+import dagster as dg
+
+from dmesh_dagster.checks.groups import check_groups
+from dmesh_dagster.defs.names import as_text, asset_key, safe_name
+from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.mesh.promises import Promise, promises
+from dmesh_dagster.pipeline.sla.measure import Measurement
+from dmesh_dagster.pipeline.sla.verdicts import SlaState, show_time
+
+
+def sla_check_name(product: Product, promise: Promise) -> str:
+    taken = {group.name for group in check_groups(product.contract, product.table)}
+    name = f"sla_{safe_name(promise.name)}"
+    while name in taken:
+        name += "_"
+    return name
+
+
+def sla_check_specs(product: Product) -> list[dg.AssetCheckSpec]:
+    return [
+        dg.AssetCheckSpec(
+            sla_check_name(product, promise),
+            asset=asset_key(product.key),
+            description=as_text(promise.description),
+        )
+        for promise in promises(product)
+    ]
+
+
+def sla_result(measured: Measurement) -> dg.AssetCheckResult:
+    state = measured.verdict.state
+    return dg.AssetCheckResult(
+        asset_key=asset_key(measured.product.key),
+        check_name=sla_check_name(measured.product, measured.promise),
+        passed=state in (SlaState.MET, SlaState.PAUSED),
+        severity=dg.AssetCheckSeverity.WARN
+        if state is SlaState.UNKNOWN
+        else dg.AssetCheckSeverity.ERROR,
+        description=as_text(measured.verdict.message),
+        metadata={
+            "state": state.value,
+            "probed": show_time(measured.probed_at),
+            "contract": str(measured.promise.place),
+        },
+    )

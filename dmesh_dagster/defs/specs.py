@@ -1,0 +1,154 @@
+"""A product's place in the mesh, as the spec of its asset."""
+
+from datetime import UTC, datetime, time
+from typing import Any
+
+import dagster as dg
+
+from dmesh_dagster.contracts.findings import Place
+from dmesh_dagster.defs import contracts
+from dmesh_dagster.defs.names import as_text, asset_key, safe_name
+from dmesh_dagster.mesh.model import Mesh, Product, PythonBuild, SqlBuild, Unregistered
+from dmesh_dagster.pipeline.periods import periods_of
+from dmesh_dagster.storage.versions import Version
+
+VERSION_LABEL = "table version"
+_PERIOD_CRONS = {"hour": "0 * * * *", "day": "0 0 * * *", "month": "0 0 1 * *", "year": "0 0 1 1 *"}
+
+
+def product_spec(mesh: Mesh, product: Product) -> dg.AssetSpec:
+    contract, table, build = product.contract, product.table, product.build
+    places, kinds = {"contract": table.place}, {"iceberg"} if build else set()
+    if isinstance(build, SqlBuild | PythonBuild):
+        places["transform"] = Place(build.file, 1)
+        kinds.add("sql" if isinstance(build, SqlBuild) else "python")
+    return dg.AssetSpec(
+        asset_key(product.key),
+        # A relationship's target is no dependency: its refusal must not hold this product back.
+        deps=[asset_key(key) for key in product.inputs if key != product.key],
+        description=contracts.describe_contract(contract, table),
+        group_name=safe_name(product.domain),
+        owners=[f"team:{safe_name(product.team)}"],
+        kinds=kinds,
+        tags={"status": safe_name(contract.status)[:63]},
+        code_version=contract.version,
+        freshness_policy=contracts.freshness_policy(contract, table),
+        skippable=True,
+        metadata={
+            **contracts.contract_metadata(contract, table),
+            "owner": product.team,
+            **contracts.table_of("contacts", _contacts(mesh, product.team)),
+            **contracts.table_of("consumers", _consumers(mesh, product.key)),
+            "example query": _example_query(product),
+            "dagster/table_name": product.key,
+            "dagster/code_references": contracts.code_references(places),
+        },
+    )
+
+
+def unregistered_spec(mesh: Mesh, key: str, kept: Product | None) -> dg.AssetSpec:
+    """Shows why a product did not load, over its last good contract if it has one."""
+    entry = _entry(mesh, key, kept)
+    first = entry.errors[0]
+    spec = product_spec(mesh, kept) if kept else _bare_spec(key, entry)
+    serving = " Its last good version is still served." if kept else ""
+    errors: list[dict[str, str | int]] = [
+        {"where": str(error.place), "what to fix": error.message} for error in entry.errors
+    ]
+    return spec.replace_attributes(
+        description=as_text(f"NOT REGISTERED: {first.message} ({first.place}){serving}"),
+        tags={**spec.tags, "status": "unregistered"},
+        metadata={**contracts.table_of("why it is not registered", errors), **spec.metadata},
+    )
+
+
+def _entry(mesh: Mesh, key: str, kept: Product | None) -> Unregistered:
+    """A file that does not load is known by its name, which may differ from its table's."""
+    if key in mesh.unregistered or kept is None:
+        return mesh.unregistered[key]
+    return next(e for e in mesh.unregistered.values() if e.file == kept.contract.place.file)
+
+
+def partitions_of(product: Product) -> dg.TimeWindowPartitionsDefinition | None:
+    periods, start = periods_of(product), product.settings.partitions.start
+    if periods is None or start is None:
+        return None
+    first = periods.span(datetime.combine(start, time(), UTC).strftime(periods.format))[0]
+    return dg.TimeWindowPartitionsDefinition(
+        start=first,
+        fmt=periods.format,
+        cron_schedule=_PERIOD_CRONS[periods.unit],
+        timezone="UTC",
+        end_offset=1,  # the period under way can be loaded too
+    )
+
+
+def column_lineage(product: Product) -> dg.TableColumnLineage | None:
+    """Only where SQL shows it: a Python function's columns are merely assumed to use all."""
+    if not isinstance(product.build, SqlBuild):
+        return None
+    return dg.TableColumnLineage(
+        {
+            column: [
+                dg.TableColumnDep(asset_key(table), name)
+                for table, name in sorted(origins)
+                if table in product.inputs and name != "*"
+            ]
+            for column, origins in product.lineage.items()
+        }
+    )
+
+
+def version_metadata(version: Version) -> dict[str, Any]:
+    return {
+        "dagster/row_count": version.rows,
+        VERSION_LABEL: version.number,
+        "contract version": version.contract_version,
+        "snapshot": str(version.snapshot_id),  # a browser would round so large a number
+        **({} if version.action == "load" else {"action": version.action}),
+        **{mark.upper(): reason for mark, reason in version.marks.items()},
+    }
+
+
+def _bare_spec(key: str, entry: Unregistered) -> dg.AssetSpec:
+    return dg.AssetSpec(
+        asset_key(key),
+        group_name=safe_name(key.partition(".")[0]),
+        owners=[f"team:{safe_name(entry.team)}"] if entry.team else None,
+        skippable=True,
+        metadata={
+            "dagster/code_references": contracts.code_references({"fault": entry.errors[0].place})
+        },
+    )
+
+
+def _contacts(mesh: Mesh, name: str) -> list[dict[str, str | int]]:
+    """Emails only, as a notification URL holds a secret."""
+    if name not in mesh.teams:
+        return []
+    team = mesh.teams[name].settings
+    roles = {"on-call": team.oncall, "lead": team.lead, "manager": team.manager}
+    return [
+        {"role": role, "email": contact.email or "(reached by notification)"}
+        for role, contact in roles.items()
+        if contact
+    ]
+
+
+def _consumers(mesh: Mesh, key: str) -> list[dict[str, str | int]]:
+    return [
+        {
+            "team": consumer.team,
+            "purpose": consumer.entry.purpose,
+            "columns": ", ".join(consumer.entry.columns or ["all"]),
+            "used in": ", ".join(consumer.entry.used_in),
+        }
+        for consumer in mesh.consumers.get(key, ())
+    ]
+
+
+def _example_query(product: Product) -> dg.MetadataValue:
+    written = product.table.custom.get("exampleQuery") or product.contract.custom.get(
+        "exampleQuery"
+    )
+    return dg.MetadataValue.text(str(written or f"select * from {product.key} limit 10"))

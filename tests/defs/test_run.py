@@ -1,0 +1,132 @@
+import dagster as dg
+import pytest
+
+from dmesh_dagster.defs import mesh_definitions
+from dmesh_dagster.defs.instance import open_instance
+from tests.support.meshes import (
+    MRR,
+    MRR_SQL,
+    SUBSCRIPTIONS,
+    SUBSCRIPTIONS_CONTRACT,
+    billing_mesh,
+    column,
+)
+
+BILLING = dg.AssetKey(["billing", "subscriptions_v1"])
+
+
+@pytest.fixture
+def mesh(folder):
+    return billing_mesh(folder)
+
+
+@pytest.fixture
+def instance(mesh, folder):
+    with open_instance(folder / ".dmesh") as instance:
+        yield instance
+
+
+def outcomes(ran):
+    return {product["table"]: product["outcome"] for product in ran.json["products"]}
+
+
+def tick(mesh, instance, cursor=None):
+    sensor = mesh_definitions(mesh.root).resolve_sensor_def("dmesh_monitor")
+    return sensor(dg.build_sensor_context(instance=instance, cursor=cursor))
+
+
+def test_a_refusal_says_what_is_wrong_and_what_is_still_served(mesh, dmesh, instance):
+    assert dmesh("run").code == 0
+    mesh.subscriptions(9153, grace=847)
+
+    ran = dmesh("run")
+
+    assert ran.code == 1
+    for words in (
+        f"✗ {SUBSCRIPTIONS} was not published",
+        "847 of 10,000 rows hold 'GRACE_PERIOD'",
+        "Still serving",
+        f"Held back: {MRR}.",
+        "Next: dmesh incidents show 1",
+    ):
+        assert words in ran.out
+    statuses = [run.status for run in instance.get_runs()]
+    assert statuses == [dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.SUCCESS]
+
+
+def test_a_broken_file_stops_only_its_own_product(mesh, dmesh):
+    mesh.product("ops.sites_v1", [column("x")], csv="x\na\n")
+    mesh.edit(SUBSCRIPTIONS_CONTRACT, "required: true", "requird: true")
+
+    ran = dmesh("run", "--format", "json")
+
+    assert ran.code == 1
+    assert outcomes(ran) == {SUBSCRIPTIONS: "failed", MRR: "skipped", "ops.sites_v1": "published"}
+    assert "requird" in ran.json["products"][0]["error"]
+
+
+def test_a_failing_transform_is_exit_1_with_its_file(mesh, dmesh):
+    mesh.write(MRR_SQL, f"select error('no rates') as cents from {SUBSCRIPTIONS}")
+    ran = dmesh("run")
+    assert ran.code == 1 and "mrr_v1.sql" in ran.out and "1 published, 1 failed" in ran.out
+
+
+def test_a_wrong_name_or_period_is_exit_2(mesh, dmesh):
+    misspelt = dmesh("run", "billing.subscription_v1")
+    assert misspelt.code == 2 and SUBSCRIPTIONS in misspelt.err
+    assert dmesh("run", SUBSCRIPTIONS, "--partition", "2026-03-01").code == 2
+
+
+def test_one_period_is_a_dagster_partition(mesh, dmesh, instance):
+    mesh.product(
+        "ops.visits_v1",
+        [column("day", "date", required=True, partitioned=True)],
+        csv="day\n2026-03-01\n2026-03-02\n2026-03-02\n",
+        settings={"mode": "partition", "partitions": {"start": "2026-03-01"}},
+    )
+
+    ran = dmesh("run", "ops.visits_v1", "--partition", "2026-03-02", "--format", "json")
+
+    assert ran.json["products"][0]["rows"] == 2
+    assert instance.get_materialized_partitions(dg.AssetKey(["ops", "visits_v1"])) == {"2026-03-02"}
+
+
+def test_the_sensor_reports_a_rollback_and_repeats_nothing(mesh, dmesh, instance):
+    dmesh("run", SUBSCRIPTIONS)
+    mesh.subscriptions(20)
+    dmesh("run", SUBSCRIPTIONS)
+    assert dmesh("rollback", SUBSCRIPTIONS).code == 0
+
+    first = tick(mesh, instance)
+    second = tick(mesh, instance, first.cursor)
+
+    records = instance.fetch_materializations(BILLING, limit=10).records
+    assert [each.asset_materialization.metadata["dagster/row_count"].value for each in records] == [
+        10,
+        20,
+        10,
+    ]
+    shown = {(each.asset_key.path[0], each.check_name): each.passed for each in first.asset_events}
+    assert shown["billing", "sla_latency"] and not shown["finance", "sla_latency"]
+    assert shown["dmesh", "alerts_delivered"] and not shown["dmesh", "everyone_reachable"]
+    assert not second.asset_events
+
+
+def test_a_run_that_died_before_its_load_opens_an_incident(mesh, dmesh, instance, folder):
+    defs = mesh_definitions(mesh.root)
+    job = defs.resolve_implicit_global_asset_job_def().get_subset(asset_selection={BILLING})
+    run = instance.create_run_for_job(job, asset_selection={BILLING})
+    (folder / ".dmesh/running").mkdir()
+    (folder / ".dmesh/running" / run.run_id).touch()
+
+    result = tick(mesh, instance)
+
+    assert instance.get_run_by_id(run.run_id).status is dg.DagsterRunStatus.FAILURE
+    incidents = dmesh("incidents", "--format", "json").json["incidents"]
+    assert [each["table"] for each in incidents] == [SUBSCRIPTIONS]
+    (observed,) = [
+        each
+        for each in result.asset_events
+        if isinstance(each, dg.AssetObservation) and each.asset_key == BILLING
+    ]
+    assert observed.metadata["open incidents"].value.startswith("1: ")
