@@ -193,6 +193,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("table_name", name=op.f("pk_under_way")),
     )
     op.create_table(
+        "unused_files",
+        sa.Column("table_name", sa.Text(), nullable=False),
+        sa.Column("location", sa.Text(), nullable=False),
+        sa.Column("since", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("table_name", "location", name=op.f("pk_unused_files")),
+    )
+    op.create_table(
         "watched",
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("drafted_at", sa.DateTime(), nullable=True),
