@@ -26,21 +26,17 @@ def under_base_policies(base: Mesh, loaded: Mesh, head: Mesh, now: datetime) -> 
         domains[name] = replace(domains[name], settings=earlier)
     if (settings, domains) == (loaded.settings, loaded.domains):
         return []
-    stopped = register(replace(loaded, settings=settings, domains=domains), now).unregistered
+    found = register(replace(loaded, settings=settings, domains=domains), now).findings
+    # An error that the base already has is left out: an exception is how it is put right.
+    known = {_identity(finding) for finding in (*head.findings, *base.findings)}
     why = " The base's policies apply, so merge an exception or a looser policy by itself first."
-    reported = set(head.findings)
-    return [
-        replace(error, message=error.message + why)
-        for key, entry in stopped.items()
-        for error in entry.errors
-        # A looser policy or an exception is how a product that the base stops gets going again.
-        if error not in reported and not _stopped_before(base, key, error)
-    ]
+    errors = (f for f in found if f.severity is Severity.ERROR and _identity(f) not in known)
+    return [replace(error, message=error.message + why) for error in errors]
 
 
-def _stopped_before(base: Mesh, key: str, error: Finding) -> bool:
-    errors = base.unregistered[key].errors if key in base.unregistered else ()
-    return any((known.rule, known.message) == (error.rule, error.message) for known in errors)
+def _identity(finding: Finding) -> object:
+    """Leaves out the line, which any edit above it moves."""
+    return finding.rule, finding.severity, finding.place.file, finding.message
 
 
 def _with_policies(settings: S, source: S, *more: str) -> S:
@@ -52,11 +48,7 @@ def split_by_blame(
     findings: Iterable[Finding], base: Mesh, base_files: MeshFiles, head: Mesh
 ) -> tuple[list[Finding], int]:
     """The findings that are this change's, and how many errors are not: those block nobody else."""
-
-    def identity(finding: Finding) -> object:
-        return finding.rule, finding.severity, finding.place.file, finding.message
-
-    known = {identity(f) for f in (*base.findings, *change_findings(base, base_files))}
+    known = {_identity(f) for f in (*base.findings, *change_findings(base, base_files))}
     before, after = (
         {product.contract.place.file: product.contract for product in mesh.all_declared()}
         for mesh in (base, head)
@@ -65,7 +57,7 @@ def split_by_blame(
     brought, earlier = [], 0
     for finding in dict.fromkeys(findings):
         is_error = finding.severity is Severity.ERROR
-        if identity(finding) not in known or (is_error and finding.place.file in edited):
+        if _identity(finding) not in known or (is_error and finding.place.file in edited):
             brought.append(finding)
         elif is_error:
             earlier += 1

@@ -66,8 +66,11 @@ def contract_proposals(base: Mesh, head: Mesh, now: datetime) -> Iterator[Propos
     was_unreadable, is_unreadable = _unreadable(base), _unreadable(head)
     yield from _no_longer_unreadable(was_unreadable, is_unreadable)
     unreadable = {name for entry in is_unreadable for name in (entry.key, entry.file)}
+    mended = {entry.file for entry in was_unreadable}
     comparison = _Comparison(base, head, now)
     for old, new in pairs:
+        if new and not old and new.contract.place.file in mended:
+            continue
         if new and lifecycle.is_served(new.contract) and _is_new(old):
             earlier = [p for f in new.families for p in served.get(f, ()) if p[0].major < new.major]
             yield comparison.started(new, earlier)

@@ -47,7 +47,7 @@ def changes_to(mesh: Mesh, product: Product, old: Contract, now: datetime) -> tu
 def standing(
     mesh: Mesh, product: Product, old: Contract, decisions: Sequence[Decision], deployed: datetime
 ) -> Standing:
-    relevant = list(_relevant(decisions, product, old))
+    relevant = list(decisions_on(decisions, product, old))
     proposal = Proposal(
         subject=product.key,
         owner=product.team if old.team is None else old.team,
@@ -81,7 +81,9 @@ def successor_of(mesh: Mesh, product: Product) -> Product | None:
     return max(same, key=lambda other: lifecycle.family_of(other.key), default=None)
 
 
-def _relevant(decisions: Sequence[Decision], product: Product, old: Contract) -> Iterator[Decision]:
+def decisions_on(
+    decisions: Sequence[Decision], product: Product, old: Contract
+) -> Iterator[Decision]:
     """Those on this major of this contract, and not used up by a version before `old`."""
     major = lifecycle.family_of(product.key)[1]
     tables = (*old.tables, *product.contract.tables)

@@ -33,3 +33,18 @@ class Changing(Settings):
     """How many affected teams make a break high risk."""
     rules: dict[str, RuleOverride] = {}
     """Another bump or review for a change rule, by its id."""
+
+
+class Parity(Settings):
+    """How a product's rows compare with those of the major before it."""
+
+    columns: dict[str, str] = {}
+    """For a column that differs, SQL that makes it from the earlier major's: `weight_kg * 1000`."""
+    ignore: tuple[str, ...] = ()
+    """Columns that are not compared."""
+    key: tuple[str, ...] = ()
+    """The columns that identify a row. The default is the primary key."""
+    position: str | None = None
+    """A column that only grows, such as an offset. The default is the product's `cursor`."""
+    partition: tuple[str, ...] = ()
+    """The columns that name a source partition, each of which has its own high-water mark."""

@@ -1,13 +1,13 @@
 """Records each contract and decision that reaches the deployed mesh, in the audit log too."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, Row
 
 from dmesh_dagster.changes.decisions import Decision, read_decisions
-from dmesh_dagster.changes.deployed import changes_to
+from dmesh_dagster.changes.deployed import changes_to, decisions_on
 from dmesh_dagster.changes.diff import highest_bump
 from dmesh_dagster.changes.fingerprint import fingerprint
 from dmesh_dagster.contracts import loader
@@ -32,10 +32,11 @@ def record_registrations(ws: Workspace, now: datetime, key: str | None = None) -
     with ws.state.connect() as connection:
         if not _unrecorded(ws, connection, key):
             return
+    decisions = merged_decisions(ws.mesh)
     with ws.state.begin() as connection:
         take_turn(connection, now)
         for name in _unrecorded(ws, connection, key):
-            _record(connection, ws.mesh, name, now)
+            _record(connection, ws.mesh, name, decisions, now)
 
 
 def record_decisions(ws: Workspace, decisions: Collection[Decision], now: datetime) -> None:
@@ -72,7 +73,9 @@ def _text(product: Product | None) -> str:
     return product.contract.text if product else ""
 
 
-def _record(connection: Connection, mesh: Mesh, key: str, now: datetime) -> None:
+def _record(
+    connection: Connection, mesh: Mesh, key: str, decisions: Sequence[Decision], now: datetime
+) -> None:
     product = mesh.declared(key)
     previous = next(iter(registrations.history(connection, key)), None)
     row = {
@@ -84,11 +87,23 @@ def _record(connection: Connection, mesh: Mesh, key: str, now: datetime) -> None
     connection.execute(registrations.registrations.insert().values(values))
     details: dict[str, object] = {**row}
     if product and previous and (old := contract_in(previous, product)):
-        changes = changes_to(mesh, product, old, now)
-        details |= {
-            "previous_version": previous.version,
-            "bump": str(highest_bump(changes)),
-            "approval": "review" if any(change.review for change in changes) else "automatic",
-            "changes": {change.fingerprint: str(change) for change in changes},
-        }
+        details |= _what_changed(mesh, product, old, decisions, now)
     audit.append(connection, "registration", key, details, now)
+
+
+def _what_changed(
+    mesh: Mesh, product: Product, old: Contract, decisions: Sequence[Decision], now: datetime
+) -> dict[str, object]:
+    changes = changes_to(mesh, product, old, now)
+    names = {change.fingerprint for change in changes}
+    files = (decision.file for decision in decisions_on(decisions, product, old))
+    times = sorted(file.at for file in files if names & file.findings.keys())
+    kept = ("rule", "bump", "review", "column", "message", "fingerprint")
+    return {
+        "previous_version": old.version,
+        "bump": str(highest_bump(changes)),
+        "review": any(change.review for change in changes),
+        "changes": [{key: change.to_json()[key] for key in kept} for change in changes],
+        "proposed_at": times[0].isoformat() if times else None,
+        "decided_at": times[-1].isoformat() if times else None,
+    }
