@@ -1,0 +1,3 @@
+oncall: {email: customers-oncall@example.com}
+lead: {email: customers-lead@example.com}
+manager: {email: customers-manager@example.com}

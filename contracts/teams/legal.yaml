@@ -1,0 +1,3 @@
+oncall: {email: legal-oncall@example.com}
+lead: {email: legal-lead@example.com}
+manager: {email: legal-manager@example.com}
