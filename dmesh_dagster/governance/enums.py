@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 
 from sqlglot import exp
@@ -49,6 +49,7 @@ class _Operand:
     origins: frozenset[Origin]
     seen_as: Mapping[str, str]  # each allowed value, and what the expression makes of it
     filters: frozenset[exp.Expr]
+    if_null: tuple[str, ...] = ()  # what it makes of a null
 
     @property
     def column(self) -> str:
@@ -73,7 +74,7 @@ class EnumUses:
 
     def strays(self) -> Iterator[Stray]:
         for test in self._tests(self._trace.query):
-            allowed = tuple(test.operand.seen_as.values())
+            allowed = (*test.operand.seen_as.values(), *test.operand.if_null)
             for literal in test.literals:
                 if not any(_equal(value, literal) for value in allowed):
                     yield Stray(literal, test.operand.column, allowed)
@@ -167,7 +168,8 @@ class EnumUses:
     def _operand(self, node: exp.Expr) -> _Operand | None:
         if (rewrite := _REWRITES.get(type(node))) and (inner := self._operand(node.this)):
             seen_as = {value: rewrite(seen) for value, seen in inner.seen_as.items()}
-            return _Operand(inner.origins, seen_as, inner.filters)
+            if_null = (*inner.if_null, *(other.name for other in node.expressions))
+            return replace(inner, seen_as=seen_as, if_null=tuple(map(rewrite, if_null)))
         value = self._trace.value(node)
         if not value.copied or not value.copied <= self._enums.keys():
             return None

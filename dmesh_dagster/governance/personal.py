@@ -22,8 +22,8 @@ _CERTAIN = {
 }
 _POSSIBLE = {
     "a person's name": r"(first|last|middle|given|family|full|maiden|sur|user|contact)_?name",
-    "an address": r"address|addr|street(_name)?|(zip|post|postal)_?code|zip",
     "a network address": r"ip(_?addr(ess)?)?|mac_address|device_id",
+    "an address": r"address|addr|street(_name)?|(zip|post|postal)_?code|zip",
     "a phone number": r"mobile|fax|tel",
     "an account number": r"account_(number|no)",
     "a personal trait": r"gender|sex|ethnicity|religion|nationality|salary|birth_year|age",

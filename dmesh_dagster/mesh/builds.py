@@ -12,7 +12,7 @@ from dmesh_dagster.mesh.lineage import Trace
 from dmesh_dagster.mesh.model import Domain, Product, PythonBuild, Read, SourceBuild, SqlBuild
 from dmesh_dagster.mesh.origins import Origin
 from dmesh_dagster.mesh.settings.sources import SourceSettings
-from dmesh_dagster.mesh.sql import parse_query, table_uses
+from dmesh_dagster.mesh.sql import parse_query, table_uses, too_deep
 
 # Each product's key and columns, by its lower-cased key. A broken contract has no columns.
 Tables = Mapping[str, tuple[str, Sequence[str]]]
@@ -117,7 +117,7 @@ def _from_sql(
     try:
         trace = Trace(query, tables)
     except RecursionError:
-        raise DmeshError("The SQL is nested too deeply.", fix="Split it into CTEs.") from None
+        raise too_deep(path) from None
     made = {
         column.name: trace.output.column(column.name.lower()) for column in product.table.columns
     }

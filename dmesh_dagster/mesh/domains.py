@@ -1,6 +1,7 @@
 """Loads one domain's folder: its settings, and a product for each table of its contracts."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +20,8 @@ NOT_DOMAINS = ("teams", "approvals")
 # These already mean something as the first part of a table's name.
 _RESERVED = ("source", "dmesh", "mesh", "main", "memory", "temp", "system", "information_schema")
 _NAME = re.compile(r"\w([\w -]*\w)?")
+_MAJOR = re.compile(r"v?\d{1,9}")
+_VERSIONED = re.compile(r".+_v\d+")
 
 
 @dataclass
@@ -27,10 +30,18 @@ class DomainFolder:
     domain: Domain | None = None  # None when domain.yaml is missing or broken
     products: list[Product] = field(default_factory=list)  # with no build yet
     unloaded: list[Unregistered] = field(default_factory=list)
-    unread: list[Unregistered] = field(default_factory=list)  # of those, the ones with no YAML
     unfinished: set[str] = field(default_factory=set)  # of their keys, those not to be served
     errors: dict[str, list[Finding]] = field(default_factory=dict)  # by product key
     findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def team(self) -> str | None:
+        return self.domain.settings.team if self.domain else None
+
+    @property
+    def names(self) -> list[str]:
+        unloaded = (entry.key.removeprefix(f"{self.name}.") for entry in self.unloaded)
+        return [*(product.name for product in self.products), *unloaded]
 
 
 def is_contract(path: Path) -> bool:
@@ -41,6 +52,7 @@ def load_domain(files: MeshFiles, name: str) -> DomainFolder:
     folder = DomainFolder(name)
     paths = [path for path in files.under(name) if is_contract(path)]
     stopping = _read_settings(files, folder, paths)
+    unread: dict[Path, list[Finding]] = {}
     for path in paths:
         loaded = _read_contract(files, path)
         contract = loaded.contract
@@ -49,11 +61,16 @@ def load_domain(files: MeshFiles, name: str) -> DomainFolder:
         errors = [finding for finding in findings if finding.severity is Severity.ERROR] + stopping
         if contract and contract.semantic_version:
             _add_products(folder, contract, contract.semantic_version.major, errors)
+        elif (partial := loaded.partial) and partial.tables and _MAJOR.match(partial.version):
+            _add_partial(folder, partial, errors)
         else:
-            _add_unloaded(folder, path, loaded.partial, errors)
+            unread[path] = errors
+    _add_unread(files, folder, unread)
     if folder.domain:
-        _account_for_entries(folder, folder.domain)
-        folder.findings += _misnamed_contracts(files, name)
+        folder.findings += [
+            *_idle_entries(folder, folder.domain),
+            *_misnamed_contracts(files, name),
+        ]
     return folder
 
 
@@ -106,20 +123,30 @@ def _naming_faults(contract: Contract, domain: str) -> list[Finding]:
     return faults
 
 
-def _add_unloaded(
-    folder: DomainFolder, path: Path, partial: Contract | None, errors: list[Finding]
-) -> None:
-    """Its tables are named by as much of it as could be read, or else by its file."""
-    names = [path.name[: path.name.lower().rindex(".odcs.")]]
-    if partial and (major := re.match(r"v?(\d{1,9})", partial.version)):
-        names = [f"{table.name}_v{int(major[1])}" for table in partial.tables] or names
-    team = (partial and partial.team) or (folder.domain and folder.domain.settings.team)
-    for key in (f"{folder.name}.{name}" for name in names):
-        folder.unloaded.append(Unregistered(key, team, path, tuple(errors)))
-        if partial and partial.status in UNSERVED:
+def _add_partial(folder: DomainFolder, partial: Contract, errors: list[Finding]) -> None:
+    major = int(_MAJOR.findall(partial.version)[0].lstrip("v"))
+    for table in partial.tables:
+        key, team = f"{folder.name}.{table.name}_v{major}", partial.team or folder.team
+        folder.unloaded.append(Unregistered(key, team, partial.place.file, tuple(errors)))
+        if partial.status in UNSERVED:
             folder.unfinished.add(key)
-    if partial is None:
-        folder.unread.append(folder.unloaded[-1])
+
+
+def _add_unread(files: MeshFiles, folder: DomainFolder, unread: dict[Path, list[Finding]]) -> None:
+    """A contract that cannot be read is known by its file, and by builds that have no other."""
+    if not unread:
+        return
+    built = [p.stem for p in files.under(folder.name) if p.suffix in (".sql", ".py")]
+    built += folder.domain.settings.products if folder.domain else ()
+    orphans = sorted(set(filter(_VERSIONED.fullmatch, built)) - set(folder.names))
+    stems = {path.name[: path.name.lower().rindex(".odcs.")]: path for path in unread}
+    claimed = {stem: path for stem, path in stems.items() if _VERSIONED.fullmatch(stem)}
+    unclaimed = [path for path in unread if path not in claimed.values()]
+    guessed = dict.fromkeys(orphans, (unclaimed or list(unread))[0]) | claimed
+    guessed |= {stem: path for stem, path in stems.items() if path not in guessed.values()}
+    for name, path in guessed.items():
+        key = f"{folder.name}.{name}"
+        folder.unloaded.append(Unregistered(key, folder.team, path, tuple(unread[path])))
 
 
 def _add_products(
@@ -131,7 +158,7 @@ def _add_products(
         product = Product(
             domain=folder.name,
             name=name,
-            team=contract.team or (domain.settings.team if domain else ""),
+            team=contract.team or folder.team or "",
             contract=contract,
             table=table,
             settings=(domain and domain.settings.products.get(name)) or ProductSettings(),
@@ -151,20 +178,12 @@ def _add_products(
         folder.errors[twin.key].append(folder.findings[-1])
 
 
-def _account_for_entries(folder: DomainFolder, domain: Domain) -> None:
-    """An entry of `products` with no table is a typo, or a table of a contract that is broken."""
-    names = [product.name for product in folder.products]
-    accounted = {*names, *(entry.key.partition(".")[2] for entry in folder.unloaded)}
+def _idle_entries(folder: DomainFolder, domain: Domain) -> Iterator[Finding]:
+    names = folder.names
     for name in domain.settings.products:
-        if name in accounted:
-            continue
-        if folder.unread:
-            cause = folder.unread[0]
-            key = f"{domain.name}.{name}"
-            folder.unloaded.append(Unregistered(key, cause.team, cause.file, cause.errors))
-        else:
+        if name not in names:
             message = f"No contract here defines {name}, as <table>_v<major>. {hint(name, names)}"
-            folder.findings.append(_error("build", domain.file.place("products", name), message))
+            yield _error("build", domain.file.place("products", name), message)
 
 
 def _misnamed_contracts(files: MeshFiles, domain: str) -> list[Finding]:

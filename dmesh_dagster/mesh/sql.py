@@ -33,6 +33,8 @@ def parse_query(sql: str, file: Path) -> exp.Expr:
     try:
         parsed = sqlglot.parse(sql, dialect="duckdb")
     except ParseError as error:
+        if isinstance(error.__cause__, RecursionError):
+            raise too_deep(file) from None
         first = error.errors[0] if error.errors else {}
         near = f" near {first['highlight']!r}" if first.get("highlight") else ""
         fix = "Templates are not expanded: name tables in full." if "{{" in sql else None
@@ -41,9 +43,6 @@ def parse_query(sql: str, file: Path) -> exp.Expr:
     except SqlglotError:
         cause = "The SQL has a quote or a comment that is never closed."
         raise DmeshError(cause, file=file, line=1) from None
-    except RecursionError:
-        fix = "Split it into CTEs."
-        raise DmeshError("The SQL is nested too deeply.", fix=fix, file=file, line=1) from None
     statements = [s for s in parsed if s is not None and not isinstance(s, exp.Semicolon)]
     if len(statements) != 1:
         raise DmeshError(
@@ -58,6 +57,10 @@ def parse_query(sql: str, file: Path) -> exp.Expr:
         fix = "Write one SELECT; dmesh stores its result."
         raise DmeshError("A transform only reads.", fix=fix, file=file, line=line_of(query))
     return query
+
+
+def too_deep(file: Path) -> DmeshError:
+    return DmeshError("The SQL is nested too deeply.", fix="Split it into CTEs.", file=file, line=1)
 
 
 def line_of(node: exp.Expr) -> int:

@@ -14,25 +14,30 @@ from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.mesh.promises import Deadline, Latency, promises
 
 
-def _lacks(product: Product, kind: str, example: str) -> Iterator[Miss]:
-    if not any(promise.kind == kind for promise in promises(product)):
+def _lacks(product: Product, name: str, example: str) -> Iterator[Miss]:
+    if not product.contract.slas_of(product.table, name):
         place = product.contract.places.get("slaProperties", product.contract.place)
-        yield Miss(place, f"{product.key} has no {kind} SLA. Add `{example}` to `slaProperties`.")
+        fix = f"Add `{{property: {name}, {example}}}` to `slaProperties`."
+        yield Miss(place, f"{product.key} has no {name.replace('latency', 'freshness')} SLA. {fix}")
 
 
-@policy("freshness-sla", "block", "It promises how fresh it is.")
+@policy("freshness-sla", "block", "It promises how fresh it is, in a way that can be measured.")
 def freshness_sla(product: Product, context: Context) -> Iterator[Miss]:
-    return _lacks(product, "freshness", "{property: latency, value: 1, unit: d}")
+    if _promised_age(product) is None:
+        for sla in product.contract.slas_of(product.table, "latency")[:1]:
+            fix = "Mend it as the warning on this line says."
+            yield Miss(sla.place, f"The freshness SLA of {product.key} cannot be measured. {fix}")
+        yield from _lacks(product, "latency", "value: 1, unit: d")
 
 
 @policy("correctness-sla", "warn", "It promises how closely it agrees with its source.")
 def correctness_sla(product: Product, context: Context) -> Iterator[Miss]:
-    return _lacks(product, "correctness", "{property: correctness, value: 0.1, unit: percent}")
+    return _lacks(product, "correctness", "value: 0.1, unit: percent")
 
 
 @policy("availability-sla", "warn", "It promises how much of the time it can be queried.")
 def availability_sla(product: Product, context: Context) -> Iterator[Miss]:
-    return _lacks(product, "availability", "{property: availability, value: 99.5, unit: percent}")
+    return _lacks(product, "availability", "value: 99.5, unit: percent")
 
 
 @policy("supportable-freshness", "warn", "Its inputs and its schedule allow its freshness SLA.")

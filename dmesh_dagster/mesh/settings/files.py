@@ -5,6 +5,7 @@ from datetime import date
 from dmesh_dagster.mesh.settings.alerting import Alerting, Contact
 from dmesh_dagster.mesh.settings.base import Settings
 from dmesh_dagster.mesh.settings.building import ProductSettings
+from dmesh_dagster.mesh.settings.cataloguing import Cataloguing
 from dmesh_dagster.mesh.settings.changing import Changing
 from dmesh_dagster.mesh.settings.governing import (
     Dismissal,
@@ -14,6 +15,7 @@ from dmesh_dagster.mesh.settings.governing import (
     PolicySettings,
 )
 from dmesh_dagster.mesh.settings.monitoring import Interval
+from dmesh_dagster.mesh.settings.reporting import Costs, OpenLineage
 from dmesh_dagster.mesh.settings.sources import SourceSettings
 from dmesh_dagster.mesh.settings.storing import Storing
 
@@ -31,6 +33,11 @@ class MeshFile(PolicySettings):
     alerts: Alerting = Alerting()
     changes: Changing = Changing()
     storage: Storing = Storing()
+    catalog: Cataloguing = Cataloguing()
+    costs: Costs = Costs()
+    """The rates that `dmesh metrics` prices storage and compute at."""
+    openlineage: OpenLineage | None = None
+    """The collector that is sent an event for every run."""
     entities: dict[str, EntitySettings] = {}
     """The things that every domain must identify in the same way."""
     exceptions: tuple[PolicyException, ...] = ()
@@ -47,7 +54,7 @@ class Consumption(Settings):
     freshness: Interval | None = None
     """How fresh the team needs it to be."""
     reviewed: date | None = None
-    """When the need for it was last confirmed. It is due again each calendar quarter."""
+    """When the need for it was last confirmed. It is asked for each quarter."""
 
 
 class TeamFile(Settings):

@@ -93,6 +93,8 @@ class Grant(Settings):
 
     @model_validator(mode="after")
     def _grants_something(self) -> Self:
+        if "row_filter" in self.model_fields_set and not self.row_filter:
+            raise ValueError("`row_filter` is empty. Write a condition, or remove the key")
         if not self.columns and not self.row_filter:
             raise ValueError("A grant needs `columns` to unmask, a `row_filter`, or both")
         return self
