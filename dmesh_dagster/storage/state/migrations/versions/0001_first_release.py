@@ -221,6 +221,15 @@ def upgrade() -> None:
         op.f("ix_incident_events_incident_id"), "incident_events", ["incident_id"], unique=False
     )
     op.create_table(
+        "lineage_queue",
+        sa.Column("attempt_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["attempt_id"], ["attempts.id"], name=op.f("fk_lineage_queue_attempt_id")
+        ),
+        sa.PrimaryKeyConstraint("attempt_id", name=op.f("pk_lineage_queue")),
+    )
+    op.create_table(
         "outbox",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
