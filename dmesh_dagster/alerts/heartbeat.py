@@ -1,17 +1,20 @@
 """The dead man's switch, which raises the alarm when the monitor itself has stopped."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from http.client import HTTPException
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
 from dmesh_dagster.alerts.channels import TIMEOUT_SECONDS, host_of
 from dmesh_dagster.alerts.environment import may_reach
+from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.settings.alerting import Alerting
 from dmesh_dagster.mesh.settings.base import expand
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.monitoring import mark
+
+_OVERDUE = timedelta(minutes=15)
 
 
 def beat(ws: Workspace, now: datetime) -> str | None:
@@ -24,6 +27,15 @@ def beat(ws: Workspace, now: datetime) -> str | None:
     with ws.state.begin() as connection:
         mark(connection, "pass", now, fault)
     return fault
+
+
+def monitor_problem(ran_at: datetime | None, now: datetime) -> str | None:
+    fix = "Start Dagster's daemon (`dmesh dev`), or run `dmesh monitor` every minute."
+    if ran_at is None:
+        return f"The monitor has never run, so no SLA is watched and nothing escalates. {fix}"
+    if now - ran_at > _OVERDUE:
+        return f"The monitor has stopped: it last ran {show_duration(now - ran_at)} ago. {fix}"
+    return None
 
 
 def _ping(settings: Alerting) -> None:

@@ -1,12 +1,12 @@
 """One pass of the monitor. Any number can run at once, since all state is in the database."""
 
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import TypeVar
 
-from dmesh_dagster.alerts.announcements import queue_announcements
 from dmesh_dagster.alerts.breaches import note_breaches
 from dmesh_dagster.alerts.delivery import Delivery, deliver, deliveries
 from dmesh_dagster.alerts.heartbeat import beat
@@ -21,15 +21,17 @@ from dmesh_dagster.alerts.incidents import (
 from dmesh_dagster.alerts.registrations import note_registrations
 from dmesh_dagster.alerts.runs import RUN_CAUSES, note_attempts
 from dmesh_dagster.alerts.status_table import write_status_table
-from dmesh_dagster.alerts.steps import STEPS
+from dmesh_dagster.alerts.steps import NOTICES, STEPS, Step
 from dmesh_dagster.alerts.telling import tell
 from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.pipeline.openlineage.sending import lineage_backlog, send_lineage
 from dmesh_dagster.pipeline.sla.measure import CHEAP, COSTLY, Measurement
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.locks import Busy
 from dmesh_dagster.storage.state.incidents import incidents
 
 _PROBING_SECONDS, _RECONCILING_SECONDS = 15, 10  # what is left over goes first in the next pass
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -44,26 +46,25 @@ class Pass:
 
 
 def monitor_pass(ws: Workspace, now: datetime) -> Pass:
-    done = Pass()
     with ws.state.connect() as connection:
         before = {incident.id for incident in open_incidents(connection)}
-    for step in (note_registrations, note_attempts, *STEPS):
-        with _guarded(ws, step.__name__, now, done):
-            step(ws, now)
-    with _guarded(ws, "probe_tables", now, done):
-        done.measurements += note_breaches(ws, now, CHEAP, seconds=_PROBING_SECONDS)
+    done = Pass()
+    step: Step
+    for step in (note_registrations, note_attempts, *NOTICES, *STEPS):
+        _take(step, ws, now, done)
+    done.measurements += _take(probe_tables, ws, now, done) or ()
     tell(ws, now)
     done.sent += deliver(ws, now)
-    # Last, so that a slow source delays no other alert. One monitor at a time is enough.
-    with suppress(Busy), ws.locks.hold("reconciliation", seconds=0):  # noqa: SIM117
-        with _guarded(ws, "reconcile", now, done):
-            done.measurements += note_breaches(ws, now, COSTLY, seconds=_RECONCILING_SECONDS)
-    with _guarded(ws, "write_status_table", now, done):
-        write_status_table(ws, now)
+    # What waits on another system comes after, so that it delays no alert.
+    with suppress(Busy), ws.locks.hold("reconciliation", seconds=0):
+        done.measurements += _take(reconcile_tables, ws, now, done) or ()
+    for step in (write_status_table, send_lineage):
+        _take(step, ws, now, done)
     if tell(ws, now):
         done.sent += deliver(ws, now)
     done.faults += filter(None, [beat(ws, now)])
     with ws.state.connect() as connection:
+        done.faults += filter(None, [lineage_backlog(connection, ws.mesh)[1]])
         done.open, done.undelivered = open_incidents(connection), deliveries(connection)
         done.opened = [incident for incident in done.open if incident.id not in before]
         gone = before - {incident.id for incident in done.open}
@@ -73,39 +74,49 @@ def monitor_pass(ws: Workspace, now: datetime) -> Pass:
 
 def after_run(ws: Workspace, now: datetime) -> Mapping[str, int]:
     """Alerts on what runs have recorded. Gives each table's incident, or the one it waits for."""
-    note_registrations(ws, now)
-    if published := note_attempts(ws, now):
-        note_breaches(ws, now, CHEAP, tables=published, seconds=_PROBING_SECONDS)
-    queue_announcements(ws, now)
+    done = Pass()
+    _take(note_registrations, ws, now, done)
+    if published := _take(note_attempts, ws, now, done):
+        _take(probe_tables, ws, now, done, published)
+    for step in (*NOTICES, write_status_table):
+        _take(step, ws, now, done)
     tell(ws, now)
     deliver(ws, now)
-    write_status_table(ws, now)
+    _take(send_lineage, ws, now, done)
     with ws.state.connect() as connection:
-        found = sorted(
-            open_incidents(connection),
-            key=lambda each: (each.cause in RUN_CAUSES, each.last_seen_at),
-        )
+        found = open_incidents(connection)
+    found.sort(key=lambda incident: (incident.cause in RUN_CAUSES, incident.last_seen_at))
     waiting = {table: incident.id for incident in found for table in incident.held_back}
     return waiting | {incident.table: incident.id for incident in found}
 
 
-@contextmanager
-def _guarded(ws: Workspace, name: str, now: datetime, done: Pass) -> Iterator[None]:
+def probe_tables(ws: Workspace, now: datetime, tables: set[str] | None = None) -> list[Measurement]:
+    return note_breaches(ws, now, CHEAP, tables=tables, seconds=_PROBING_SECONDS)
+
+
+def reconcile_tables(ws: Workspace, now: datetime) -> list[Measurement]:
+    return note_breaches(ws, now, COSTLY, seconds=_RECONCILING_SECONDS)
+
+
+def _take(
+    step: Callable[..., _T], ws: Workspace, now: datetime, done: Pass, *arguments: object
+) -> _T | None:
     """A step that crashes stops no other, and is the platform's incident until it works again."""
+    name = step.__name__
     try:
-        yield
+        result = step(ws, now, *arguments)
     except Exception as error:
         where = traceback.extract_tb(error.__traceback__)[-1]
         # An unforeseen error's own text could hold a cell or a secret.
         unforeseen = f"{type(error).__name__} at {where.filename}:{where.lineno}"
         cause = str(error) if isinstance(error, DmeshError | OSError) else unforeseen
         summary = f"could not {name.replace('_', ' ')}"
-        condition = Condition(
-            table="monitor", cause=name, team=None, summary=summary, details=[cause]
-        )
         done.faults.append(f"The monitor {summary}: {cause}")
+        fault = Condition(table="monitor", cause=name, team=None, summary=summary, details=[cause])
         with ws.state.begin() as connection:
-            raise_condition(connection, ws.mesh, condition, now)
-    else:
+            raise_condition(connection, ws.mesh, fault, now)
+        return None
+    if not arguments:  # a step that did only a part of its work has not shown that it is well
         with ws.state.begin() as connection:
             clear_condition(connection, "monitor", name, "The step works again.", now)
+    return result

@@ -1,15 +1,17 @@
 """Whether alerts can reach anyone."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 
-from dmesh_dagster.alerts.channels import reaches_people
+from dmesh_dagster.alerts.channels import ALERT_FILE, reaches_people
 from dmesh_dagster.alerts.delivery import Delivery, send_now
 from dmesh_dagster.alerts.environment import why_not_live
 from dmesh_dagster.alerts.outbox import Message
 from dmesh_dagster.alerts.recipients import AUTHORITY, channels_of, members
+from dmesh_dagster.alerts.wording import listed
 from dmesh_dagster.contracts.suggest import hint
-from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.model import Mesh
 from dmesh_dagster.pipeline.workspace import Workspace
 
@@ -40,6 +42,15 @@ def unreached(mesh: Mesh, *, live_elsewhere: bool = False) -> dict[str, str]:
                 except DmeshError as error:
                     reasons[recipient] = error.cause.rstrip(".")
     return reasons
+
+
+def reach_problem(ws: Workspace, missed: Mapping[str, str]) -> str | None:
+    if not missed:
+        return None
+    reasons = "; ".join(list(dict.fromkeys(missed.values()))[:3])
+    nobody = len(missed) == len(everyone(ws.mesh))
+    who = "Nobody is being reached" if nobody else f"Alerts do not reach {listed(missed)}"
+    return f"{who}: {reasons}. Those with no channel go to {location(ws.home / ALERT_FILE)}."
 
 
 def send_test(ws: Workspace, team: str, now: datetime) -> list[Delivery]:

@@ -20,6 +20,7 @@ from dmesh_dagster.checks.render import describe_violation
 from dmesh_dagster.checks.report import Report, Violation
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.mesh.model import Mesh, Product
+from dmesh_dagster.pipeline.openlineage.sending import queue_lineage
 from dmesh_dagster.pipeline.outcome import Fault, Result
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.attempts import attempts
@@ -53,6 +54,7 @@ def note_attempts(ws: Workspace, now: datetime) -> set[str]:
             connection.execute(
                 attempts.update().where(attempts.c.id == attempt.id).values(alerted=True)
             )
+        queue_lineage(connection, ws.mesh, [attempt.id for attempt in noted])
     return {attempt.table_name for attempt in noted if attempt.result == Result.PUBLISHED}
 
 

@@ -1,6 +1,7 @@
 """Incidents as the command line shows them."""
 
 from datetime import datetime, timedelta
+from math import floor
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -20,6 +21,11 @@ def ago(moment: datetime, now: datetime) -> str:
     if minutes < -1:
         return f"at {show_time(moment)}"
     return f"{show_duration(timedelta(minutes=minutes))} ago" if minutes > 0 else "just now"
+
+
+def show_share(percent: float) -> str:
+    """Rounded down, since 99.999 must not read as 100."""
+    return f"{floor(round(percent * 100, 6)) / 100:g}%"
 
 
 def incident_line(incident: Incident, now: datetime) -> str:

@@ -3,21 +3,20 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from dmesh_dagster.alerts.channels import ALERT_FILE
 from dmesh_dagster.alerts.delivery import Delivery, deliveries, is_sent_elsewhere
+from dmesh_dagster.alerts.heartbeat import monitor_problem
 from dmesh_dagster.alerts.incidents import Incident, open_incidents
-from dmesh_dagster.alerts.reach import everyone, unreached
+from dmesh_dagster.alerts.reach import reach_problem, unreached
 from dmesh_dagster.checks.render import describe_violation
 from dmesh_dagster.checks.report import Report
-from dmesh_dagster.contracts.durations import show_duration
-from dmesh_dagster.errors import location
 from dmesh_dagster.mesh.promises import promise_findings
+from dmesh_dagster.pipeline.openlineage.sending import lineage_backlog
 from dmesh_dagster.pipeline.outcome import Result
 from dmesh_dagster.pipeline.sla.history import WINDOW, Attainment, attainments
 from dmesh_dagster.pipeline.sla.measure import CHEAP, COSTLY, Measurement, measure
@@ -26,7 +25,6 @@ from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state import attempts
 from dmesh_dagster.storage.state.monitoring import last_mark
 
-MONITOR_OVERDUE = timedelta(minutes=15)
 _PROBING_SECONDS = 5
 
 
@@ -85,6 +83,7 @@ class MeshStatus:
     undelivered: list[Delivery]
     unreached: Mapping[str, str]
     monitor_ran_at: datetime | None
+    waiting_lineage_runs: int
     problems: list[str]  # with alerting itself, each with its fix
 
 
@@ -96,7 +95,8 @@ def mesh_status(ws: Workspace, now: datetime, tables: Collection[str] | None = N
         incidents = open_incidents(connection)
         missed = unreached(ws.mesh, live_elsewhere=is_sent_elsewhere(connection, ws, now))
         ran_at, fault = last_mark(connection, "pass")
-        problems = [*_monitor_problems(ran_at, now), *filter(None, [fault]), *_reach(ws, missed)]
+        waiting_runs, lineage_fault = lineage_backlog(connection, ws.mesh)
+        problems = [monitor_problem(ran_at, now), fault, reach_problem(ws, missed), lineage_fault]
         return MeshStatus(
             name=ws.mesh.settings.name,
             now=now,
@@ -105,7 +105,8 @@ def mesh_status(ws: Workspace, now: datetime, tables: Collection[str] | None = N
             undelivered=deliveries(connection),
             unreached=missed,
             monitor_ran_at=ran_at,
-            problems=problems,
+            waiting_lineage_runs=waiting_runs,
+            problems=[problem for problem in problems if problem],
         )
 
 
@@ -193,24 +194,3 @@ def _warnings(attempt: Row[Any] | None) -> list[str]:
         return []
     violations = Report.from_json(attempt.report).violations
     return [describe_violation(each).removeprefix("warning: ") for each in violations]
-
-
-def _monitor_problems(ran_at: datetime | None, now: datetime) -> list[str]:
-    fix = "Start Dagster's daemon (`dmesh dev`), or run `dmesh monitor` every minute."
-    if ran_at is None:
-        return [f"The monitor has never run, so nothing escalates or goes stale. {fix}"]
-    if now - ran_at > MONITOR_OVERDUE:
-        return [f"The monitor has stopped: it last ran {show_duration(now - ran_at)} ago. {fix}"]
-    return []
-
-
-def _reach(ws: Workspace, missed: Mapping[str, str]) -> list[str]:
-    by_reason = defaultdict(list)
-    for recipient, reason in missed.items():
-        by_reason[reason].append(recipient)
-    reasons = "; ".join(list(by_reason)[:3])
-    file = f"Alerts with no channel go to {location(ws.home / ALERT_FILE)}."
-    if len(missed) == len(everyone(ws.mesh)):
-        return [f"Nobody is being reached: {reasons}. {file}"]
-    more = f" and {len(missed) - 8} more" if len(missed) > 8 else ""
-    return [f"Not reached: {', '.join(list(missed)[:8])}{more} ({reasons}). {file}"] * bool(missed)

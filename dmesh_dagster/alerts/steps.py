@@ -1,9 +1,17 @@
-"""What else each pass does. A step must be safe to repeat, and to run twice at once."""
+"""What else the monitor does. A step must be safe to repeat, and to run twice at once."""
 
 from collections.abc import Callable
 from datetime import datetime
 
 from dmesh_dagster.alerts.announcements import queue_announcements
+from dmesh_dagster.alerts.notices import announce_changes
+from dmesh_dagster.alerts.reminders import remind_of_exceptions, remind_of_reviews
 from dmesh_dagster.pipeline.workspace import Workspace
 
-STEPS: tuple[Callable[[Workspace, datetime], object], ...] = (queue_announcements,)
+Step = Callable[[Workspace, datetime], object]
+
+# In each pass, and after each run.
+NOTICES: tuple[Step, ...] = (queue_announcements, announce_changes)
+
+# In each pass.
+STEPS: tuple[Step, ...] = (remind_of_exceptions, remind_of_reviews)

@@ -37,7 +37,7 @@ class Wording:
             why = f"Still open after {show_duration(self.now - incident.opened_at)}."
         if incident.acknowledged_by:
             why += f" The acknowledgement by {incident.acknowledged_by} has expired."
-        lines = [why, f"Told so far: {_listed(incident.told) or 'nobody'}.", *self.situation()]
+        lines = [why, f"Told so far: {listed(incident.told) or 'nobody'}.", *self.situation()]
         return self._message("Escalated: ", Tone.PAGE, self._with_next(lines))
 
     def to_input_owner(self, team: str) -> Message:
@@ -76,10 +76,10 @@ class Wording:
         if incident.table in self.products and not incident.closed_at:
             lines.append(self._serving(incident.table))
         if incident.partitions:
-            lines.append(f"Partitions to load again: {_listed(incident.partitions)}.")
+            lines.append(f"Partitions to load again: {listed(incident.partitions)}.")
         if incident.held_back:
-            lines.append(f"Held back: {_listed(incident.held_back)}.")
-        if affected := _listed(self._affected()):
+            lines.append(f"Held back: {listed(incident.held_back)}.")
+        if affected := listed(self._affected()):
             lines.append(f"Affected: {affected}.")
         return [*lines, self._owner(), *self._links()]
 
@@ -110,7 +110,7 @@ class Wording:
         for table in (self.incident.table, *self.incident.held_back):
             for consumer in self.mesh.consumers.get(table, ()):
                 uses.setdefault(consumer.team, []).extend(consumer.entry.used_in)
-        return [f"{team} ({_listed(used)})" if used else team for team, used in uses.items()]
+        return [f"{team} ({listed(used)})" if used else team for team, used in uses.items()]
 
     def _owner(self) -> str:
         team = self.incident.team or self.mesh.settings.platform or "the platform"
@@ -128,7 +128,7 @@ class Wording:
         return links
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
     unique = list(dict.fromkeys(names))
     more = len(unique) - _MOST_LISTED
     return ", ".join(unique[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")

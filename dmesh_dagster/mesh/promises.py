@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, time, timedelta, timezone, tzinfo
 from decimal import Decimal, InvalidOperation
 from typing import Any, ClassVar
@@ -212,6 +212,11 @@ _READERS: dict[str, Callable[[Product, Sla, dict[str, Any]], Promise]] = {
 
 
 def _calendar(product: Product, sla: Sla, zone: str = "") -> Calendar:
+    return replace(calendar_of(sla, zone), pauses=product.settings.monitoring.pauses)
+
+
+def calendar_of(sla: Sla, zone: str = "") -> Calendar:
+    """The days that the contract counts. Raises ValueError, with the fix."""
     business = sla.custom.get("businessDays") or False
     if isinstance(business, bool):
         weekdays = frozenset(range(5)) if business else EVERY_DAY
@@ -225,7 +230,7 @@ def _calendar(product: Product, sla: Sla, zone: str = "") -> Calendar:
     except ValueError:
         raise ValueError("`holidays` is a list of dates such as 2026-12-25.") from None
     where = _zone(zone or str(sla.custom.get("timezone", "UTC")))
-    return Calendar(where, weekdays, holidays, product.settings.monitoring.pauses)
+    return Calendar(where, weekdays, holidays)
 
 
 def _zone(name: str) -> tzinfo:

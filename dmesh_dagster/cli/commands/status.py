@@ -110,18 +110,17 @@ def _product(
 
 
 def _record(sla: "SlaStatus") -> str:
-    from math import floor
-
+    from dmesh_dagster.alerts.showing import show_share
     from dmesh_dagster.contracts.durations import show_duration
     from dmesh_dagster.pipeline.sla.history import WINDOW
 
     if sla.attainment_percent is None or sla.budget_left_percent is None:
         return "30 days: no data"
     measured = show_duration(WINDOW * sla.measured_percent / 100)
-    kept = floor(sla.attainment_percent * 100) / 100  # 99.999 must not read as 100
+    kept = show_share(sla.attainment_percent)
     text = (
-        f"30 days: kept {kept:g}% of the {measured} measured (target {sla.target_percent:g}%), "
-        f"{floor(sla.budget_left_percent)}% of the error budget left"
+        f"30 days: kept {kept} of the {measured} measured (target {sla.target_percent:g}%), "
+        f"{show_share(sla.budget_left_percent)} of the error budget left"
     )
     if sla.p99_lag_seconds is not None:
         text += f", p99 lag {show_duration(timedelta(seconds=round(sla.p99_lag_seconds)))}"

@@ -85,8 +85,7 @@ class Prober:
                 return _arrivals(con, rows, promise, bound)
             if isinstance(promise, Agreement):
                 return compare(con, rows, promise, self._figures[product.key])
-            con.execute(f"SELECT count(*), (SELECT t FROM {rows} t LIMIT 1) IS NULL FROM {rows}")
-            con.fetchall()
+            try_reading(con, rows)
             return {}
 
     def _loads(self, product: Product) -> list[int]:
@@ -99,6 +98,11 @@ class Prober:
         )
         with self.ws.state.connect() as connection:
             return list(connection.scalars(query.limit(1 + _RECENT_LOADS)))
+
+
+def try_reading(con: DuckDBPyConnection, rows: str) -> None:
+    """Opens every file, and reads one whole row."""
+    con.execute(f"SELECT count(*), (SELECT hash(t) FROM {rows} t LIMIT 1) FROM {rows}").fetchall()
 
 
 @contextmanager

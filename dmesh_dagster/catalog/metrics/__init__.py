@@ -1,0 +1,1 @@
+"""Is the mesh working? From recorded facts only: None means that there is no data."""

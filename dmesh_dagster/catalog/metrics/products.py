@@ -1,0 +1,123 @@
+"""For each product: how long it took to launch, who uses it, and what it costs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Literal
+
+import duckdb
+from sqlalchemy import Connection, func, select
+
+from dmesh_dagster.engines.sql import quote_files
+from dmesh_dagster.pipeline.outcome import Fault, Result
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.state.attempts import attempts
+from dmesh_dagster.storage.state.monitoring import watched
+from dmesh_dagster.storage.state.reads import last_reads
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductMetrics:
+    table: str
+    team: str
+    attainment_percent: float | None
+    incidents: int
+    draft_to_publication_seconds: float | None
+    consumers: int  # registered teams, and its own team if that builds on it
+    last_read_at: datetime | None
+    use: Literal["recent", "not recent", "unknown"]  # unknown when no read was ever seen
+    storage_bytes: int | None  # of the version being served
+    compute_seconds: float
+    storage_cost: float | None  # over the period
+    compute_cost: float | None
+
+
+def product_metrics(
+    ws: Workspace,
+    since: datetime,
+    now: datetime,
+    attainment: Mapping[str, float | None],
+    incidents: Mapping[str, int],
+) -> list[ProductMetrics]:
+    served, rates, sizes = ws.served(), ws.mesh.settings.costs, _sizes(ws)
+    with ws.state.connect() as connection:
+        launches, compute = _launches(connection), _compute_seconds(connection, since, now)
+        reads = sorted(last_reads(connection).items(), key=lambda read: read[1])
+    read_at = {table: at for (table, _), at in reads}
+    users = {key: {each.team for each in ws.mesh.consumers.get(key, ())} for key in served}
+    for product in served.values():
+        for key in users.keys() & product.inputs:
+            users[key].add(product.team)
+    months = (now - since) / timedelta(days=30)
+    return [
+        ProductMetrics(
+            table=key,
+            team=product.team,
+            attainment_percent=attainment.get(key),
+            incidents=incidents.get(key, 0),
+            draft_to_publication_seconds=launches.get(key),
+            consumers=len(users[key]),
+            last_read_at=read_at.get(key),
+            use="unknown"
+            if key not in read_at
+            else "recent"
+            if read_at[key] > since
+            else "not recent",
+            storage_bytes=sizes.get(key),
+            compute_seconds=compute[key],
+            storage_cost=_price(rates.storage_gb_month, sizes.get(key), months / 1e9),
+            compute_cost=_price(rates.compute_hour, compute[key], 1 / 3600),
+        )
+        for key, product in sorted(served.items())
+    ]
+
+
+def _price(rate: Decimal | None, amount: float | None, unit: float) -> float | None:
+    return None if rate is None or amount is None else float(rate) * amount * unit
+
+
+def _launches(connection: Connection) -> dict[str, float]:
+    """For those that the monitor saw as drafts. A draft of v1 is often numbered 0.x."""
+    drafts = select(watched.c.table_name, watched.c.drafted_at).where(
+        watched.c.drafted_at.is_not(None)
+    )
+    launches = {}
+    for key, drafted_at in connection.execute(drafts.order_by(watched.c.drafted_at.desc())).all():
+        for table in {key, re.sub(r"_v0$", "_v1", key)}:
+            first = select(func.min(attempts.c.finished_at)).where(
+                attempts.c.table_name == table, attempts.c.result == Result.PUBLISHED
+            )
+            if (published_at := connection.scalar(first)) and published_at >= drafted_at:
+                launches[table] = (published_at - drafted_at).total_seconds()
+    return launches
+
+
+def _compute_seconds(connection: Connection, since: datetime, now: datetime) -> Mapping[str, float]:
+    """Refused and failed attempts cost as much as the others."""
+    query = select(attempts.c.table_name, attempts.c.started_at, attempts.c.finished_at).where(
+        attempts.c.finished_at > since, attempts.c.finished_at <= now
+    )
+    # A crash is recorded when it is noticed, which says nothing of how long it ran.
+    query = query.where(attempts.c.fault.is_distinct_from(Fault.CRASH))
+    seconds: dict[str, float] = defaultdict(float)
+    for key, started_at, finished_at in connection.execute(query):
+        seconds[key] += max((finished_at - started_at).total_seconds(), 0)
+    return seconds
+
+
+def _sizes(ws: Workspace) -> dict[str, int]:
+    """A table whose files cannot all be found has no size."""
+    sizes = {}
+    with ws.connect(tables=()) as con:
+        for publication in filter(None, map(ws.publication, ws.served())):
+            files = publication.contents.files
+            with suppress(duckdb.IOException):
+                query = f"SELECT size FROM read_blob({quote_files(files)})"
+                found = con.execute(query).fetchall() if files else []
+                if len(found) == len(files):
+                    sizes[publication.version.table] = sum(size for (size,) in found)
+    return sizes

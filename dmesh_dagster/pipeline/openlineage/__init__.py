@@ -1,0 +1,1 @@
+"""OpenLineage events for every run, through a queue that outlasts the collector."""
