@@ -1,5 +1,7 @@
 """The `dmesh` command. Only the module of the command that was asked for is imported."""
 
+import atexit
+import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -52,7 +54,11 @@ def build_app(asked: str | None = None) -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Importing pandas and Dagster makes many objects and no garbage: this saves a fifth.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         build_app(next(iter(arguments), None))(arguments, prog_name="dmesh")
     except (DmeshError, OSError) as error:

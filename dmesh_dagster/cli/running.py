@@ -22,7 +22,12 @@ Line = tuple[str, str]  # text and style
 
 
 def run_products(
-    ws: Workspace, keys: Sequence[str], now: datetime | None, partition: str | None = None
+    ws: Workspace,
+    keys: Sequence[str],
+    now: datetime | None,
+    partition: str | None = None,
+    *,
+    log: bool = True,
 ) -> tuple[list[Outcome], Mapping[str, int]]:
     """Each product's outcome, and the incident of each table that has one."""
     progress, position = console(stderr=True), {key: n for n, key in enumerate(keys, 1)}
@@ -32,7 +37,7 @@ def run_products(
             status.update(Text(printable(f"[{position[key]}/{len(keys)}] {key}: {step}")))
 
         def on_outcome(outcome: Outcome) -> None:
-            if not progress.is_terminal:  # a log has no spinner
+            if log and not progress.is_terminal:  # a log has no spinner
                 done = f"[{position[outcome.table]}/{len(keys)}] {outcome.table}: {outcome.result}"
                 progress.print(printable(done))
 

@@ -6,11 +6,12 @@ from datetime import timedelta
 
 import dagster as dg
 
+from dmesh_dagster.catalog.addresses import safe_name
 from dmesh_dagster.checks.groups import column_rules, summarise_quality
 from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.contracts.findings import Place
 from dmesh_dagster.contracts.model import Column, Contract, Sla, Table
-from dmesh_dagster.defs.names import as_text, safe_name
+from dmesh_dagster.defs.names import as_text
 
 # Code references are in beta. That is ours to track, not a user's.
 warnings.filterwarnings("ignore", category=dg.BetaWarning, module=r"dmesh_dagster\.")

@@ -10,6 +10,7 @@ from dagster_duckdb import DuckDBResource
 from dmesh_dagster.defs.assets import DUCKDB, Steps, default_duckdb
 from dmesh_dagster.defs.automation import schedules
 from dmesh_dagster.defs.monitoring import monitor_asset, monitor_sensor
+from dmesh_dagster.defs.upkeep import first_load_sensor, upkeep_schedules
 from dmesh_dagster.mesh.locate import find_root
 from dmesh_dagster.pipeline.listing import listed_products
 from dmesh_dagster.pipeline.workspace import Workspace
@@ -39,8 +40,12 @@ def mesh_definitions(
     )
     return dg.Definitions(
         assets=[*assets, monitor_asset(root)],
-        schedules=list(schedules(steps.ws.mesh)),
-        sensors=[monitor_sensor(root), *([refresh] if derived else [])],
+        schedules=[*schedules(steps.ws.mesh), *upkeep_schedules(steps.ws)],
+        sensors=[
+            monitor_sensor(root),
+            *first_load_sensor(steps.ws),
+            *([refresh] if derived else []),
+        ],
         resources={DUCKDB: duckdb or default_duckdb()},
     )
 

@@ -127,7 +127,11 @@ def _states(ws: Workspace, done: Pass, shown: dict[str, str]) -> Iterator[tuple[
             yield _digest(key), _digest(facts), dg.AssetObservation(asset_key(key), metadata=facts)
     today = datetime.now(UTC).date()
     for each in done.measurements:
-        yield _digest(each.key), _digest((each.verdict.state, today)), _evaluation(sla_result(each))
+        yield (
+            _digest(each.key),
+            _digest((each.verdict.state, each.basis, today)),
+            _evaluation(sla_result(each)),
+        )
 
 
 def _evaluation(result: dg.AssetCheckResult) -> dg.AssetCheckEvaluation:

@@ -3,7 +3,7 @@
 import dagster as dg
 
 from dmesh_dagster.checks.groups import TABLE_GROUP, check_groups
-from dmesh_dagster.checks.render import describe_violation, printable
+from dmesh_dagster.checks.render import describe_violations, printable
 from dmesh_dagster.checks.report import Report, Violation
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Contract, Table
@@ -43,7 +43,7 @@ def _result(
 ) -> dg.AssetCheckResult:
     # What could not be checked is never a pass, so it turns the table's own check yellow.
     unenforced = report.unenforced if name == TABLE_GROUP else ()
-    lines = [describe_violation(violation) for violation in violations]
+    lines = describe_violations(violations)
     lines += [printable(f"Not enforced: {each.reason}  {each.place}") for each in unenforced]
     blocks = any(violation.severity is Severity.ERROR for violation in violations)
     return dg.AssetCheckResult(

@@ -2,8 +2,9 @@
 
 import dagster as dg
 
+from dmesh_dagster.catalog.addresses import safe_name
 from dmesh_dagster.checks.groups import check_groups
-from dmesh_dagster.defs.names import as_text, asset_key, safe_name
+from dmesh_dagster.defs.names import as_text, asset_key
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.mesh.promises import Promise, promises
 from dmesh_dagster.pipeline.sla.measure import Measurement

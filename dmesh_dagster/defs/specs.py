@@ -5,9 +5,11 @@ from typing import Any
 
 import dagster as dg
 
+from dmesh_dagster.catalog.addresses import page_url, safe_name
 from dmesh_dagster.contracts.findings import Place
 from dmesh_dagster.defs import contracts
-from dmesh_dagster.defs.names import as_text, asset_key, safe_name
+from dmesh_dagster.defs.names import as_text, asset_key
+from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Mesh, Product, PythonBuild, SqlBuild, Unregistered
 from dmesh_dagster.pipeline.periods import periods_of
 from dmesh_dagster.storage.versions import Version
@@ -40,6 +42,7 @@ def product_spec(mesh: Mesh, product: Product) -> dg.AssetSpec:
             **contracts.table_of("contacts", _contacts(mesh, product.team)),
             **contracts.table_of("consumers", _consumers(mesh, product.key)),
             "example query": _example_query(product),
+            **_catalog_link(mesh, product.key),
             "dagster/table_name": product.key,
             "dagster/code_references": contracts.code_references(places),
         },
@@ -148,7 +151,13 @@ def _consumers(mesh: Mesh, key: str) -> list[dict[str, str | int]]:
 
 
 def _example_query(product: Product) -> dg.MetadataValue:
-    written = product.table.custom.get("exampleQuery") or product.contract.custom.get(
-        "exampleQuery"
-    )
+    written = product.custom("exampleQuery")
     return dg.MetadataValue.text(str(written or f"select * from {product.key} limit 10"))
+
+
+def _catalog_link(mesh: Mesh, key: str) -> dict[str, dg.MetadataValue]:
+    try:
+        url = page_url(mesh, key)
+    except DmeshError as error:
+        return {"catalog": dg.MetadataValue.text(str(error))}
+    return {"catalog": dg.MetadataValue.url(url)} if url else {}

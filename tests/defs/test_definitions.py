@@ -3,8 +3,9 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 import pytest
 
+from dmesh_dagster.catalog.addresses import safe_name
 from dmesh_dagster.defs import MeshComponent, mesh_definitions
-from dmesh_dagster.defs.names import as_text, safe_name
+from dmesh_dagster.defs.names import as_text
 from tests.support.meshes import (
     MRR,
     SUBSCRIPTIONS,
@@ -33,6 +34,7 @@ def scheduled(mesh):
     return {
         tuple(sorted(".".join(key.path) for key in each.job.selection.selected_keys)): each
         for each in defs.schedules
+        if not each.name.startswith("dmesh_")
     }
 
 
@@ -90,9 +92,10 @@ def test_a_broken_contract_shows_why_and_the_rest_loads(folder):
 
 def test_sensors_and_schedules_run_by_default(folder):
     defs = mesh_definitions(billing_mesh(folder, schedule="5 * * * *").root)
-    assert [each.default_status for each in defs.sensors] == [dg.DefaultSensorStatus.RUNNING] * 2
+    assert [each.default_status for each in defs.sensors] == [dg.DefaultSensorStatus.RUNNING] * 3
     assert [(each.cron_schedule, each.default_status) for each in defs.schedules] == [
-        ("5 * * * *", dg.DefaultScheduleStatus.RUNNING)
+        ("5 * * * *", dg.DefaultScheduleStatus.RUNNING),
+        ("17 3 * * *", dg.DefaultScheduleStatus.RUNNING),
     ]
 
 

@@ -1,0 +1,127 @@
+"""The story that `dmesh demo` tells, on a copy of the example mesh. Every figure is queried."""
+
+import shutil
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from sqlalchemy import select
+
+from dmesh_dagster.alerts.channels import ALERT_FILE
+from dmesh_dagster.alerts.delivery import deliver
+from dmesh_dagster.alerts.monitor import monitor_pass
+from dmesh_dagster.alerts.telling import tell
+from dmesh_dagster.cli.options import console
+from dmesh_dagster.cli.running import print_outcomes, run_products
+from dmesh_dagster.engines.sql import quote_text
+from dmesh_dagster.errors import DmeshError, location
+from dmesh_dagster.mesh.graph import downstream
+from dmesh_dagster.pipeline.outcome import Outcome, Result
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.state.outbox import outbox
+
+_MARKER = ".dmesh-demo"
+_SUBSCRIPTIONS, _BRIDGE = "billing.subscriptions_v1", "identity.customer_keys_v1"
+
+
+def copy_example(folder: Path) -> Path:
+    """Replaces an earlier demo, and nothing else. Returns the contracts folder."""
+    if (folder / _MARKER).exists():
+        for made in (folder / "contracts", folder / ".dmesh"):
+            if made.exists():
+                shutil.rmtree(made)
+    elif folder.exists() and any(folder.iterdir()):
+        raise DmeshError(
+            f"{location(folder)} holds files that are not from a demo.",
+            fix="Name an empty or new folder: dmesh demo FOLDER",
+        )
+    package = Path(__file__).parent.parent
+    example = package / "example"  # in a wheel
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).touch()
+    return shutil.copytree(
+        example if example.is_dir() else package.parent / "contracts",
+        folder / "contracts",
+        ignore=shutil.ignore_patterns("__pycache__", "faults.txt"),
+        copy_function=shutil.copyfile,  # an installed copy may be read-only
+    )
+
+
+@dataclass(frozen=True)
+class Demo:
+    ws: Workspace
+
+    def play(self) -> None:
+        self._clean_publish()
+        self._bridge_gap()
+        incident = self._new_status()
+        self._alerts(incident)
+
+    def _clean_publish(self) -> None:
+        _heading("1. Each team publishes data that keeps its contract")
+        outcomes, _ = self._run(list(self.ws.mesh.products))
+        if any(outcome.result is not Result.PUBLISHED for outcome in outcomes):
+            raise DmeshError("The example mesh did not publish, so there is no story to tell.")
+        _say(f"Monthly revenue, as finance reports it: {self._revenue()}.")
+
+    def _bridge_gap(self) -> None:
+        _heading("2. The identity bridge loses track of a quarter of the legacy accounts")
+        self._run_with("bridge_gap", _BRIDGE)
+        _say("What is built on the bridge is marked provisional, and kept from the board.")
+
+    def _new_status(self) -> int:
+        _heading("3. Billing adds the status GRACE_PERIOD, and tells nobody")
+        outcomes, incident = self._run_with("grace_period", _SUBSCRIPTIONS)
+        refused = quote_text(str(outcomes[0].refused_rows))
+        lost = self._dollars(f"SELECT sum(mrr_cents) FROM read_parquet({refused})")
+        _say(f"Monthly revenue is still {self._revenue()}.")
+        _say(f"A query that did not know the new status would have dropped {lost} of it.")
+        return incident
+
+    def _alerts(self, incident: int) -> None:
+        _heading("4. The owner is told, and then the people above them")
+        opened = datetime.now(UTC)
+        monitor_pass(self.ws, opened)
+        told: set[str] = set()
+        for hours in (0, 1, 4):
+            later = opened + timedelta(hours=hours)
+            tell(self.ws, later)
+            deliver(self.ws, later)
+            with self.ws.state.connect() as connection:
+                query = select(outbox).where(outbox.c.incident_id == incident).order_by(outbox.c.id)
+                new = [row for row in connection.execute(query) if row.recipient not in told]
+            told.update(row.recipient for row in new)
+            if not hours:
+                for line in (new[0].title, *new[0].body.splitlines()):
+                    console().print(f"  │ {line}", style="dim")
+            when = f"After {hours} h with no answer (simulated)" if hours else "At once"
+            _say(f"{when}: {', '.join(dict.fromkeys(row.recipient for row in new))}.")
+        _say(
+            f"The example has no mail server, so they are in {location(self.ws.home / ALERT_FILE)}."
+        )
+
+    def _run_with(self, fault: str, key: str) -> tuple[list[Outcome], int]:
+        with (self.ws.mesh.root / "faults.txt").open("a") as faults:
+            faults.write(f"{fault}\n")
+        outcomes, incidents = self._run([key, *downstream(self.ws.mesh, key)])
+        return outcomes, incidents.get(key, 0)
+
+    def _run(self, keys: list[str]) -> tuple[list[Outcome], dict[str, int]]:
+        outcomes, incidents = run_products(self.ws, keys, None, log=False)
+        print_outcomes(self.ws, outcomes, incidents)
+        return outcomes, dict(incidents)
+
+    def _revenue(self) -> str:
+        return self._dollars("SELECT sum(mrr_cents) FROM finance.mrr_v1")
+
+    def _dollars(self, query: str) -> str:
+        with self.ws.connect() as con:
+            return f"${int(con.execute(query).fetchall()[0][0]) // 100:,}"
+
+
+def _heading(text: str) -> None:
+    console().print(f"\n{text}", style="bold")
+
+
+def _say(text: str) -> None:
+    console().print(text, style="cyan")
