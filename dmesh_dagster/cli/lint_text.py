@@ -17,6 +17,7 @@ _MARKS = {
     "blocked": ("✗", "bold red"),
     "warned": ("!", "yellow"),
     "excepted": ("~", "cyan"),
+    "unknown": ("?", "yellow"),
     "off": ("-", "dim"),
 }
 
@@ -47,7 +48,8 @@ def _finding_line(finding: Finding) -> Text:
 def _item_lines(item: Item) -> Iterator[Text]:
     mark, colour = _MARKS[item.state]
     width = max(map(len, POLICIES))
-    about = "Switched off." if item.state == "off" else item.policy.purpose
+    unchecked = {"off": "Switched off.", "unknown": "Not judged, as its build did not load."}
+    about = unchecked.get(item.state, item.policy.purpose)
     yield Text.assemble((f"{mark} {item.policy.name:{width}}  ", colour), (about, "dim"))
     for miss in item.misses:
         yield Text(f"    {miss.place}: {miss.message}")

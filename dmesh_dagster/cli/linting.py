@@ -15,6 +15,7 @@ from dmesh_dagster.governance.policies import POLICIES
 from dmesh_dagster.governance.policy import Context
 from dmesh_dagster.governance.registration import open_mesh
 from dmesh_dagster.mesh.domains import NOT_DOMAINS, is_contract
+from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.loading import BrokenMeshError
 from dmesh_dagster.mesh.locate import root_holding
 from dmesh_dagster.mesh.model import Mesh, Product
@@ -118,19 +119,14 @@ def _contents(path: Path) -> Iterator[Path]:
     if not path.is_dir() or root_holding(path):
         yield path
         return
-    below = (file for file in sorted(path.rglob("*.*")) if not _is_hidden(file.relative_to(path)))
+    below = MeshFiles(path).paths
     wanted = [
-        f.parent if f.name == "mesh.yaml" else f
-        for f in below
-        if f.name == "mesh.yaml" or is_contract(f)
+        *(file.parent for file in below if file.name == "mesh.yaml"),
+        *filter(is_contract, below),
     ]
     if not wanted:
         raise DmeshError("The folder has no *.odcs.yaml file.", fix="Name the files.", file=path)
     yield from wanted
-
-
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(".") for part in path.parts)
 
 
 def _is_loaded(path: Path, root: Path) -> bool:

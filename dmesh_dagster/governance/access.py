@@ -38,9 +38,10 @@ def view_for(mesh: Mesh, product: Product, team: str | None) -> Access:
     grant = grant_for(mesh, product, team)
     masked = sensitive.intersection(columns).difference(grant.columns if grant else ())
     try:
-        return Access(bool(columns), columns, masked, grant and row_condition(product, grant))
+        row_filter = row_condition(product, grant) if grant else None
     except DmeshError:
         return Access(False)  # `lint` reports the filter; ignoring it would show every row
+    return Access(bool(columns), columns, masked, row_filter)
 
 
 def row_condition(product: Product, grant: Grant) -> str | None:

@@ -20,13 +20,14 @@ class Item:
     misses: tuple[Miss, ...]
     exception: PolicyException | None
     lapsed: bool
+    judged: bool
 
     @property
-    def state(self) -> Literal["off", "passed", "excepted", "warned", "blocked"]:
+    def state(self) -> Literal["off", "unknown", "passed", "excepted", "warned", "blocked"]:
         if self.mode == "off":
             return "off"
         if not self.misses:
-            return "passed"
+            return "passed" if self.judged else "unknown"
         if self.exception and not self.lapsed:
             return "excepted"
         return "blocked" if self.mode == "block" else "warned"
@@ -57,10 +58,11 @@ class Item:
 
 def checklist(product: Product, context: Context) -> list[Item]:
     items = []
+    built = product.build is not None or product.key in context.mesh.products
     for policy in POLICIES.values():
         mode = mode_of(context.mesh, policy, product.domain)
         misses = () if mode == "off" else tuple(policy.check(product, context))
         exception = exception_for(context.mesh, policy, product.key) if misses else None
         lapsed = exception is not None and exception.expires < context.now.date()
-        items.append(Item(policy, mode, misses, exception, lapsed))
+        items.append(Item(policy, mode, misses, exception, lapsed, built or not policy.of_build))
     return items

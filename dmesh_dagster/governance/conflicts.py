@@ -84,7 +84,7 @@ def _currency(side: Side) -> str | None:
 
 
 def _enum(side: Side) -> str | None:
-    return side.column.enum and "\0".join(sorted(map(str, side.column.enum.values)))
+    return "\0".join(sorted(map(str, side.column.enum.values))) if side.column.enum else None
 
 
 _ASPECTS = {"type": _type, "unit": _unit, "currency": _currency, "enum": _enum}

@@ -113,7 +113,8 @@ class EnumUses:
 
     def _reaches(self, case: exp.Expr, operand: _Operand, value: str) -> bool:
         """False if a filter or an enclosing CASE keeps the value away."""
-        met, failed = list(operand.filters), []
+        met = list(operand.filters)
+        failed: list[exp.Expr] = []
         node = case
         while (parent := node.parent) and not isinstance(node, exp.Select):
             if isinstance(parent, exp.If) and node.arg_key != "this":
@@ -163,7 +164,7 @@ class EnumUses:
         literals = [side for side in sides if side.is_string or side.is_number]
         others = [side for side in sides if not (side.is_string or side.is_number)]
         operand = self._operand(others[0]) if literals and len(others) == 1 else None
-        return operand and _Test(operand, literals)
+        return _Test(operand, literals) if operand else None
 
     def _operand(self, node: exp.Expr) -> _Operand | None:
         if (rewrite := _REWRITES.get(type(node))) and (inner := self._operand(node.this)):

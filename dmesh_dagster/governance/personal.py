@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from dmesh_dagster.contracts.model import Column, Kind, Limit
 from dmesh_dagster.governance.words import words
@@ -54,11 +55,15 @@ def guess_personal(column: Column) -> Guess | None:
     formats = {c.value for c in column.constraints if c.limit is Limit.FORMAT}
     if formats & {"email", "idn-email"}:
         return Guess("an email address", certain=True)
-    parts = words(column.name)
-    counts = column.type.kind in (Kind.INTEGER, Kind.NUMBER) and any(
+    return None if column.enum else _guess(words(column.name), column.type.kind)
+
+
+@lru_cache(maxsize=4096)
+def _guess(parts: tuple[str, ...], kind: Kind) -> Guess | None:
+    counts = kind in (Kind.INTEGER, Kind.NUMBER) and any(
         part.endswith(("mail", "mails", "phones")) for part in parts
     )
-    if not parts or counts or parts[0] in _ABOUT or column.enum or column.type.kind is Kind.BOOLEAN:
+    if not parts or counts or parts[0] in _ABOUT or kind is Kind.BOOLEAN:
         return None
     name = "_".join(parts)
     if inner := _ANYWHERE.search(name):
@@ -68,5 +73,5 @@ def guess_personal(column: Column) -> Guess | None:
         elif _DERIVED.match(inner["rest"]):
             return Guess("a value made from personal data", certain=False)
     guess = next((guess for guess, pattern in _GUESSES if pattern.search(name)), None)
-    timed = column.type.kind in (Kind.DATE, Kind.TIMESTAMP, Kind.TIME)
+    timed = kind in (Kind.DATE, Kind.TIMESTAMP, Kind.TIME)
     return None if guess and timed and guess.what != "a birth date" else guess

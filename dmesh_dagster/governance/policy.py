@@ -76,6 +76,7 @@ class Policy:
     private: bool  # an exception is the privacy team's to approve
     # Another team's edit can cause a miss, so one fails `lint` but stops no publication.
     shared: bool
+    of_build: bool  # it cannot be judged while the product's build does not load
 
 
 def policy(
@@ -86,5 +87,6 @@ def policy(
     fixed: bool = False,
     private: bool = False,
     shared: bool = False,
+    of_build: bool = False,
 ) -> Callable[[Check], Policy]:
-    return lambda check: Policy(name, default, purpose, check, fixed, private, shared)
+    return lambda check: Policy(name, default, purpose, check, fixed, private, shared, of_build)

@@ -1,5 +1,6 @@
 """Works out how a product is built, and from what."""
 
+import ast
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -36,6 +37,7 @@ def with_build(
     path = transforms[0]
     try:
         if path.suffix == ".py":
+            _require_python(files.text(path), path)
             product = _from_python(product, domain, path, tables)
         else:
             product, findings = _from_sql(product, domain, path, files.text(path), tables)
@@ -90,6 +92,15 @@ def _inputs(reads: Iterable[Read], tables: Tables) -> tuple[str, ...]:
 
 def _key(written: str, tables: Tables) -> str:
     return tables[written.lower()][0] if written.lower() in tables else written.lower()
+
+
+def _require_python(code: str, path: Path) -> None:
+    """Parses it, and runs none of it."""
+    try:
+        ast.parse(code)
+    except (SyntaxError, ValueError) as error:
+        cause = f"The Python cannot be read: {getattr(error, 'msg', error)}."
+        raise DmeshError(cause, file=path, line=getattr(error, "lineno", 1)) from None
 
 
 def _from_python(product: Product, domain: Domain, path: Path, tables: Tables) -> Product:

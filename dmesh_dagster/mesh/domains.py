@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from dmesh_dagster.contracts import loader
@@ -103,9 +104,14 @@ def _read_settings(files: MeshFiles, folder: DomainFolder, contracts: list[Path]
 
 def _read_contract(files: MeshFiles, path: Path) -> loader.Loaded:
     try:
-        return loader.parse(files.text(path), path, in_mesh=True)
+        return _parse(files.text(path), path)
     except DmeshError as error:
         return loader.Loaded(None, (refusal(error, path),))
+
+
+@lru_cache(maxsize=4096)  # the monitor reloads the mesh on each pass, and `gate` loads two alike
+def _parse(text: str, path: Path) -> loader.Loaded:
+    return loader.parse(text, path, in_mesh=True)
 
 
 def _naming_faults(contract: Contract, domain: str) -> list[Finding]:

@@ -29,6 +29,10 @@ class MeshFiles:
     def folders(self) -> list[str]:
         return [name for name in self._folders if name]
 
+    @property
+    def paths(self) -> list[Path]:
+        return [path for paths in self._folders.values() for path in paths]
+
     def under(self, folder: str) -> list[Path]:
         """The files in a top-level folder, at any depth."""
         return self._folders.get(folder, [])

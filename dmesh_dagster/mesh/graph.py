@@ -14,7 +14,7 @@ def in_order(products: Mapping[str, Product]) -> tuple[list[str], list[list[str]
     graph = {
         key: [*product.inputs, *product.dependencies] for key, product in sorted(products.items())
     }
-    cycles = []
+    cycles: list[list[str]] = []
     while True:
         try:
             return [key for key in TopologicalSorter(graph).static_order() if key in graph], cycles

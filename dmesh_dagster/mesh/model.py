@@ -109,6 +109,13 @@ class Product:
         return None if value is None else str(value)
 
     @property
+    def sources(self) -> Mapping[str, SourceSettings]:
+        """Those of its domain that it is built from, by name."""
+        if isinstance(self.build, SourceBuild):
+            return {self.build.name: self.build.source}
+        return self.build.sources if self.build else {}
+
+    @property
     def served(self) -> bool:
         """Whether its status asks for it to be published."""
         return self.contract.status not in UNSERVED

@@ -24,13 +24,15 @@ class Value:
 
     @staticmethod
     def either(values: Sequence["Value"]) -> "Value":
+        if len(values) < 2:
+            return values[0] if values else Value()
         return Value(
             frozenset().union(*(value.origins for value in values)),
             frozenset().union(*(value.revealed for value in values)),
             frozenset().union(*(value.copied for value in values))
             if all(value.copied for value in values)
             else frozenset(),
-            frozenset.intersection(*(value.filters for value in values)) if values else frozenset(),
+            frozenset.intersection(*(value.filters for value in values)),
         )
 
     @staticmethod

@@ -47,16 +47,19 @@ class SettingsFile(Generic[S]):
     def place(self, *keys: Key) -> Place:
         """Where a part of `value` is written."""
         if len(keys) > 1 and isinstance(position := keys[1], int):
-            for left_out in sorted(k[1] for k in self.faults if k[:1] == keys[:1]):
+            for left_out in sorted(k[1] for k in self.faults if k[:-1] == keys[:1]):
                 position += int(left_out) <= position
             keys = (keys[0], position, *keys[2:])
         return Place(self.path, self.document.line(*keys) if self.document else 1)
 
 
 def read_settings(
-    files: MeshFiles, path: Path, model: type[S], *, entries: Sequence[str]
+    files: MeshFiles, path: Path, model: type[S], *, entries: Sequence[str], partly: bool = False
 ) -> SettingsFile[S]:
-    """`entries` names the lists and mappings in which a faulty entry spoils no other."""
+    """`entries` names the lists and mappings in which a faulty entry spoils no other.
+
+    With `partly`, a faulty top-level key spoils no other either.
+    """
     try:
         document = parse_document(files.text(path), path)
     except DmeshError as error:
@@ -67,14 +70,16 @@ def read_settings(
         return SettingsFile(path, model.model_validate(data), faults, document)
     except ValidationError as invalid:
         for keys, message in _explain(invalid.errors(), model, data):
-            entry = keys[:2] if len(keys) > 1 and keys[0] in entries else ()
+            entry = keys[:2] if len(keys) > 1 and keys[0] in entries else keys[: int(partly)]
             finding = Finding(
                 "settings", Severity.ERROR, Place(path, document.line(*keys)), message
             )
             faults[entry] = (*faults.get(entry, ()), finding)
     if () in faults:
         return SettingsFile(path, None, faults, document)
-    sound = {name: _without(value, name, faults) for name, value in data.items()}
+    sound = {
+        name: _without(value, name, faults) for name, value in data.items() if (name,) not in faults
+    }
     return SettingsFile(path, model.model_validate(sound), faults, document)
 
 
@@ -112,7 +117,7 @@ def _explain(
 def _describe(error: ErrorDetails, name: str, value: Any) -> str:
     if error["type"] in ("value_error", "assertion_error"):
         return f"{name}: {str(error['ctx']['error']).rstrip('.')}."
-    if value is None:
+    if value is None or error["type"] == "string_too_short":
         return f"{name} is empty. Give it a value."
     if error["type"] in _EXPECTED:
         return f"{name} must be {_EXPECTED[error['type']]}."

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import sqlglot
@@ -29,7 +30,9 @@ class TableUse:
     outside: bool  # a file, or a function that could read one
 
 
+@lru_cache(maxsize=4096)
 def parse_query(sql: str, file: Path) -> exp.Expr:
+    """The tree is shared between callers: copy it before changing it."""
     try:
         parsed = sqlglot.parse(sql, dialect="duckdb")
     except ParseError as error:

@@ -22,7 +22,7 @@ def read_team_files(files: MeshFiles) -> tuple[TeamFiles, list[Finding]]:
             message = f"The team {path.stem} is also in {first.place()}. Keep one file."
             findings.append(Finding("duplicate", Severity.ERROR, Place(path, 1), message))
             continue
-        read[path.stem] = read_settings(files, path, TeamFile, entries=("consumes",))
+        read[path.stem] = read_settings(files, path, TeamFile, entries=("consumes",), partly=True)
         findings += read[path.stem].findings
     return read, findings
 
@@ -36,7 +36,7 @@ def consumers_of(
 ) -> tuple[dict[str, tuple[Consumer, ...]], list[Finding]]:
     """An entry is kept when its product is gone, since its team still depends on it."""
     consumers: dict[str, tuple[Consumer, ...]] = {}
-    findings = []
+    findings: list[Finding] = []
     for team, file in files.items():
         for index, entry in enumerate(file.value.consumes if file.value else ()):
             consumer = Consumer(team, entry, file.place("consumes", index))

@@ -62,6 +62,12 @@ def test_the_checklist_says_what_to_do_about_each_miss(mesh, dmesh):
     assert [item["policy"] for item in items if item["state"] == "blocked"] == ["freshness-sla"]
 
 
+def test_what_could_not_be_judged_is_no_pass(mesh, dmesh):
+    mesh.write(MRR_SQL, "selct")
+    ran = dmesh("lint", "--checklist", MRR)
+    assert all(text in ran.out for text in ("? no-file-reads", "mrr_v1.sql:1: error"))
+
+
 def test_a_broken_mesh_file_is_a_finding(mesh, dmesh):
     mesh.write("mesh.yaml", "name: [")
     ran = dmesh("lint", "--format", "json")

@@ -74,6 +74,12 @@ FAILING = [
     ),
     ("no-file-reads", MRR, "read_csv", (SQL, BILLING, "read_csv('subscriptions.csv')")),
     ("own-sources", MRR, "private to the billing", (SQL, BILLING, "source.subscriptions")),
+    (
+        "own-sources",
+        RUNS,
+        "private to the billing",
+        ("workflows/domain.yaml", "../sample", "../billing/"),
+    ),
     ("own-sources", MRR, "no source 'ledger'", (SQL, BILLING, "source.ledger")),
     ("registered-inputs", MRR, "teams/finance.yaml", (SQL, BILLING, f"{BILLING}, {RUNS}")),
     ("registered-inputs", MRR, f"{BILLING}.plan", ("teams/finance.yaml", "[plan, ", "[")),

@@ -65,6 +65,12 @@ def test_a_python_product_depends_on_every_column_of_its_inputs(mesh):
     assert product.lineage == {"n": {(INVOICES, "id")}}
 
 
+def test_python_that_cannot_be_parsed_is_an_error_at_its_line(mesh):
+    mesh.product("billing.total_v1", [column("n")], python="\ndef build(:")
+    [error] = mesh.open().unregistered["billing.total_v1"].errors
+    assert str(error.place) == "contracts/billing/total_v1.py:2"
+
+
 def test_two_majors_are_served_side_by_side(mesh):
     mesh.product("billing.invoices_v2", [column("id")], csv="id\n1\n")
     assert {INVOICES, "billing.invoices_v2"} <= mesh.open().products.keys()
@@ -98,8 +104,11 @@ def test_a_broken_draft_is_an_error_but_nothing_to_register(mesh):
         (DOMAIN, "sources:", "source:", [INVOICES, SUBSCRIPTIONS], "Did you mean 'sources'?"),
         (DOMAIN, "invoices_v1", "invoice_v1", [], "Did you mean 'invoices_v1'?"),
         (DOMAIN, "team: billing", "team: biling", [], "Did you mean 'billing'?"),
+        ("teams/finance.yaml", "oncall:", "[oncall:", [MRR], "finance.yaml:"),
+        ("teams/finance.yaml", "consumes", "consume", [MRR], "Did you mean 'consumes'?"),
+        ("teams/finance.yaml", "Revenue", "' '", [MRR], "purpose is empty"),
         (MRR_SQL, "select", "selct", [MRR], "mrr_v1.sql:1"),
-        ("teams/finance.yaml", "oncall", "on_call", [MRR], "Did you mean 'oncall'?"),
+        ("teams/finance.yaml", "oncall", "on_call", [], "Did you mean 'oncall'?"),
         ("teams/finance.yaml", "used_in", "usedin", [MRR], "Did you mean 'used_in'?"),
         ("teams/finance.yaml", "subscriptions_v1", "subscription_v1", [MRR], "not in the mesh"),
     ],

@@ -1,6 +1,8 @@
 """A transform reads only what its team may, and drops nothing by accident."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from dmesh_dagster.contracts.findings import Place
 from dmesh_dagster.contracts.suggest import closest, hint
@@ -12,7 +14,13 @@ from dmesh_dagster.mesh.model import Mesh, Product, Read, SqlBuild
 from dmesh_dagster.mesh.sql import line_of
 
 
-@policy("no-file-reads", "block", "Its SQL reads no file and no other database.", fixed=True)
+@policy(
+    "no-file-reads",
+    "block",
+    "Its SQL reads no file and no other database.",
+    fixed=True,
+    of_build=True,
+)
 def no_file_reads(product: Product, context: Context) -> Iterator[Miss]:
     for read in product.reads:
         if read.outside:
@@ -20,8 +28,26 @@ def no_file_reads(product: Product, context: Context) -> Iterator[Miss]:
             yield Miss(read.place, f"A transform may not read {read.name} directly. {fix}")
 
 
-@policy("own-sources", "block", "It reads no source but its own domain's.", fixed=True)
+@policy(
+    "own-sources", "block", "It reads no source but its own domain's.", fixed=True, of_build=True
+)
 def own_sources(product: Product, context: Context) -> Iterator[Miss]:
+    mesh = context.mesh
+    for name, source in product.sources.items():
+        domain = mesh.domains[product.domain]
+        path = Path(os.path.normpath(domain.folder / source.path))
+        holder = path.relative_to(mesh.root).parts[:1] if path.is_relative_to(mesh.root) else ()
+        if holder and holder[0] in mesh.domains and holder[0] != domain.name:
+            yield _private(domain.file.place("sources", name), source.path, holder[0])
+    yield from _undeclared_sources(product, context)
+
+
+def _private(place: Place, source: str, holder: str) -> Miss:
+    fix = f"Read a table that {holder} publishes, and list it under `consumes`."
+    return Miss(place, f"{source} is private to the {holder} domain. {fix}")
+
+
+def _undeclared_sources(product: Product, context: Context) -> Iterator[Miss]:
     for read in product.reads:
         if not read.name.startswith("source."):
             continue
@@ -32,8 +58,7 @@ def own_sources(product: Product, context: Context) -> Iterator[Miss]:
         domains = context.mesh.domains.values()
         holder = next((d.name for d in domains if name in map(str.lower, d.settings.sources)), None)
         if holder:
-            fix = f"Read a table that {holder} publishes, and list it under `consumes`."
-            yield Miss(read.place, f"{read.name} is private to the {holder} domain. {fix}")
+            yield _private(read.place, read.name, holder)
         else:
             fix = hint(name, own.settings.sources)
             yield Miss(read.place, f"{product.domain} has no source {name!r}. {fix}")
@@ -44,6 +69,7 @@ def own_sources(product: Product, context: Context) -> Iterator[Miss]:
     "block",
     "It reads only served tables, and only columns that its team owns or has registered for.",
     fixed=True,
+    of_build=True,
 )
 def registered_inputs(product: Product, context: Context) -> Iterator[Miss]:
     mesh = context.mesh
@@ -86,7 +112,13 @@ def _unregistered_use(product: Product, read: Read, mesh: Mesh) -> Iterator[Miss
                 )
 
 
-@policy("no-cycles", "block", "It does not depend on itself, however indirectly.", fixed=True)
+@policy(
+    "no-cycles",
+    "block",
+    "It does not depend on itself, however indirectly.",
+    fixed=True,
+    of_build=True,
+)
 def no_cycles(product: Product, context: Context) -> Iterator[Miss]:
     return context.refused_for("no-cycles", product)
 
@@ -110,7 +142,12 @@ def _enum_uses(product: Product, mesh: Mesh) -> Iterator[tuple[SqlBuild, EnumUse
         yield product.build, EnumUses(product.build.trace, enums)
 
 
-@policy("silent-drop", "warn", "A CASE over a contracted enum has a branch for every value.")
+@policy(
+    "silent-drop",
+    "warn",
+    "A CASE over a contracted enum has a branch for every value.",
+    of_build=True,
+)
 def silent_drop(product: Product, context: Context) -> Iterator[Miss]:
     for build, uses in _enum_uses(product, context.mesh):
         for drop in uses.drops():
@@ -122,7 +159,12 @@ def silent_drop(product: Product, context: Context) -> Iterator[Miss]:
             )
 
 
-@policy("enum-literal", "warn", "Its SQL compares a contracted enum only with values that it has.")
+@policy(
+    "enum-literal",
+    "warn",
+    "Its SQL compares a contracted enum only with values that it has.",
+    of_build=True,
+)
 def enum_literal(product: Product, context: Context) -> Iterator[Miss]:
     for build, uses in _enum_uses(product, context.mesh):
         for stray in uses.strays():

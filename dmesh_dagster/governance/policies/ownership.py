@@ -1,10 +1,13 @@
 """Someone answers for a product, and someone uses it."""
 
+import re
 from collections.abc import Iterator
 
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.governance.policy import Context, Miss, policy
 from dmesh_dagster.mesh.model import Product
+
+_ADDRESS = re.compile(r"\S@\S|\$\{")
 
 
 @policy("owner", "block", "It names an owning team, and that team declares a contact.")
@@ -15,7 +18,7 @@ def owner(product: Product, context: Context) -> Iterator[Miss]:
         yield Miss(place, f"It names no owner. Add `team: {{name: {product.team or '…'}}}`.")
     elif team := teams.get(product.team):
         contacts = (team.settings.oncall, team.settings.lead, team.settings.manager)
-        if not any(c and ((c.email or "").strip() or any(c.notify)) for c in contacts):
+        if not any(c and (_ADDRESS.search(c.email or "") or any(c.notify)) for c in contacts):
             fix = "Add `oncall: {email: …}`."
             yield Miss(team.place, f"The team {team.name} has nobody to tell of a breach. {fix}")
     else:

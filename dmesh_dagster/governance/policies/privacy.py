@@ -52,6 +52,7 @@ def possible_personal_data(product: Product, context: Context) -> Iterator[Miss]
     "block",
     "A column made from a sensitive one is sensitive too, unless it only counts it.",
     private=True,
+    of_build=True,
 )
 def inherited_classification(product: Product, context: Context) -> Iterator[Miss]:
     for column in product.table.columns:
@@ -96,7 +97,9 @@ def _seen(product: Product, origin: Origin, context: Context) -> bool:
     return bool(access and origin[1] in access.columns and origin[1] not in access.masked)
 
 
-@policy("masked-input", "warn", "Its SQL uses no column that is masked for its team.")
+@policy(
+    "masked-input", "warn", "Its SQL uses no column that is masked for its team.", of_build=True
+)
 def masked_input(product: Product, context: Context) -> Iterator[Miss]:
     for read in product.reads:
         if other := context.mesh.declared(read.name):

@@ -3,7 +3,7 @@
 from datetime import date
 
 from dmesh_dagster.mesh.settings.alerting import Alerting, Contact
-from dmesh_dagster.mesh.settings.base import Settings
+from dmesh_dagster.mesh.settings.base import Settings, Text
 from dmesh_dagster.mesh.settings.building import ProductSettings
 from dmesh_dagster.mesh.settings.cataloguing import Cataloguing
 from dmesh_dagster.mesh.settings.changing import Changing
@@ -46,7 +46,8 @@ class MeshFile(PolicySettings):
 
 class Consumption(Settings):
     product: str
-    purpose: str
+    purpose: Text
+    """What it is for. The owner approves the entry on this."""
     columns: tuple[str, ...] | None = None
     """The columns that the team uses. The default is all."""
     used_in: tuple[str, ...] = ()

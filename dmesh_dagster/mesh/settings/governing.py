@@ -4,12 +4,11 @@ from datetime import date
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from dmesh_dagster.mesh.settings.base import Settings
+from dmesh_dagster.mesh.settings.base import Settings, Text
 
 Mode = Literal["off", "warn", "block"]
-_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _Percent = Annotated[
     Decimal, Field(ge=0, le=100), BeforeValidator(lambda text: str(text).rstrip("% "))
 ]
@@ -27,8 +26,8 @@ class PolicySettings(Settings):
 class PolicyException(Settings):
     policy: str
     product: str
-    reason: _Text
-    compensating_control: _Text
+    reason: Text
+    compensating_control: Text
     """What limits the risk in the meantime."""
     approver: str
     """The platform team, the privacy team, or `authority`."""
@@ -39,7 +38,7 @@ class PolicyException(Settings):
 class Dismissal(Settings):
     conflict: str
     """The id that `dmesh lint` shows for a semantic conflict."""
-    reason: _Text
+    reason: Text
 
 
 class Legacy(Settings):
@@ -58,7 +57,7 @@ class KeySettings(Settings):
 class EntitySettings(Settings):
     id: str
     """The name of the column that holds the canonical id."""
-    format: _Text
+    format: Text
     """`uuid`, `integer`, `string`, or a pattern that starts with ^."""
     domain: str
     """The domain that issues the id."""
