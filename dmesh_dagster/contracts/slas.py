@@ -47,7 +47,8 @@ def _slas(node: Node, default: str | None, tables: Sequence[Table]) -> Iterator[
         node.error("missing-key", "The SLA has no property. Add one, such as `property: latency`.")
         return
     property = _property(node, written)
-    said = f"{value or ''} {unit or ''}".strip()
+    number = read_number(value or "")
+    said = f"{value or '' if number is None else format(number, 'f')} {unit or ''}".strip()
     element = node.scalar("element") or default
     try:
         meaning = _meaning(node, property, value or "", said) or {"text": said}
@@ -72,7 +73,7 @@ def _property(node: Node, written: str) -> str:
 
 def _meaning(node: Node, property: str, value: str, said: str) -> dict[str, Any] | None:
     if property in _DURATIONS:
-        duration = parse_duration(said) if said != value else None
+        duration = parse_duration(said)
         duration = parse_duration(value) if duration is None else duration
         if duration is not None:
             return {"duration": duration}

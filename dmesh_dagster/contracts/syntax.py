@@ -11,6 +11,7 @@ from dmesh_dagster.errors import DmeshError
 _SLIPS = (
     (r"^(<<<<<<<|=======|>>>>>>>)", "Finish the merge: the file still holds conflict markers."),
     (r"^ *\t", "Indent with spaces: YAML does not allow tabs there."),
+    (r"^\s*/[/*]", "Remove the comment: JSON has none, and in YAML one starts with #."),
     (r"^\s*```", "Remove the Markdown fence."),
     (r'"[^"]*\\[^"\\/bfnrtu]', "Put text that holds a backslash in single quotes."),
     (r"^[\s-]*\w+:[^\s/]", "Put a space after the colon."),
@@ -40,7 +41,7 @@ def explain(error: yaml.YAMLError, text: str, path: Path) -> DmeshError:
     begun = min(error.context_mark.line, at) if error.context_mark else at
     if begun != at and error.context:
         cause += f" ({error.context} that starts on line {begun + 1})"
-    for index in (at, begun, max(at - 1, 0)):
+    for index in (at, begun, max(at - 1, 0), 0):
         for slip, fix in _SLIPS:
             if re.search(slip, lines[index][:300]):
                 return DmeshError(f"{cause}.", fix=fix, file=path, line=index + 1)

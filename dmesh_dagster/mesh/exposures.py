@@ -22,7 +22,7 @@ _VERSION = re.compile(r"""\bv(?:ersion)?\s*=\s*['"]?(\d+)""")
 
 def with_exposures(mesh: Mesh) -> tuple[dict[str, tuple[Consumer, ...]], list[Finding]]:
     """The mesh's consumers, each with the exposures of its team in `used_in`."""
-    consumers, findings = dict(mesh.consumers), []
+    consumers, findings = dict(mesh.consumers), list[Finding]()
     for team in mesh.teams.values():
         for file in team.settings.exposures:
             try:
@@ -104,7 +104,6 @@ def _relation(node: Mapping[str, Any]) -> str:
 def _from_yaml(exposures: list[Mapping[str, Any]]) -> Iterator[Exposure]:
     for exposure in exposures:
         tables = set()
-        # Joined, since YAML splits an unquoted [source('a', 'b')] at its comma.
         for call, arguments in _CALL.findall(", ".join(exposure.get("depends_on") or ())):
             names, version = _QUOTED.findall(arguments), _VERSION.search(arguments)
             table = ".".join(names) if call == "source" else names[-1]

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from dmesh_dagster.contracts.standard import odcs_schema
+from dmesh_dagster.mesh.settings.base import Settings
 from dmesh_dagster.mesh.settings.files import DomainFile, MeshFile, TeamFile
 
-_MODELS = {"mesh": MeshFile, "team": TeamFile, "domain": DomainFile}
+_MODELS: dict[str, type[Settings]] = {"mesh": MeshFile, "team": TeamFile, "domain": DomainFile}
 
 
 def files(root: Path, now: datetime) -> dict[str, str]:

@@ -1,0 +1,88 @@
+"""`dmesh new`: draft a product."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dmesh_dagster.cli.options import MeshOption, NowOption, console, read_now
+from dmesh_dagster.errors import location
+
+if TYPE_CHECKING:
+    from dmesh_dagster.onboarding.adding import Added, Slot
+    from dmesh_dagster.onboarding.draft import Draft
+
+
+def _text(help: str, metavar: str, panel: str | None = None) -> object:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel=panel)
+
+
+_READING = "Reading files"
+
+
+def command(
+    origin: Annotated[
+        str,
+        typer.Argument(
+            metavar="FROM", help="A data file, folder or glob, a PostgreSQL URL, or dbt's YAML."
+        ),
+    ],
+    domain: Annotated[str | None, _text("Its domain, which may be new.", "NAME")] = None,
+    name: Annotated[str | None, _text("The table's name. Default: that of FROM.", "TEXT")] = None,
+    team: Annotated[str | None, _text("Its owner. Default: the domain's.", "NAME")] = None,
+    table: Annotated[str | None, _text("Which PostgreSQL table or dbt model.", "NAME")] = None,
+    mesh: MeshOption = None,
+    now: NowOption = None,
+    nulls: Annotated[list[str] | None, _text("Text that means null.", "TEXT", _READING)] = None,
+    delimiter: Annotated[str | None, _text("Between cells, or `tab`.", "CHAR", _READING)] = None,
+    encoding: Annotated[str | None, _text("Such as windows-1250.", "NAME", _READING)] = None,
+    decimal: Annotated[str | None, _text("The decimal mark: . or ,", "CHAR", _READING)] = None,
+    sheet: Annotated[str | None, _text("The sheet of a workbook.", "NAME", _READING)] = None,
+    header_line: Annotated[int | None, _text("The line of the header.", "N", _READING)] = None,
+) -> None:
+    """Draft a product from a file, a PostgreSQL table or a dbt model."""
+    from dmesh_dagster.engines.options import ReadOptions
+    from dmesh_dagster.governance.registration import open_mesh
+    from dmesh_dagster.mesh.locate import find_root
+    from dmesh_dagster.onboarding import origins
+    from dmesh_dagster.onboarding.adding import add_draft, find_slot, table_name
+
+    moment = read_now(now)
+    opened = open_mesh(find_root(mesh), moment)
+    options = ReadOptions(
+        nulls=nulls or (),
+        delimiter=delimiter,
+        encoding=encoding,
+        decimal=decimal,
+        sheet=sheet,
+        header_line=header_line,
+    )
+    found = origins.find_origin(origin, table, options)
+    slot = find_slot(opened, domain, name or table_name(found.name), team)
+    draft = found.draft(slot.folder, moment)
+    _print(slot, draft, add_draft(slot, draft, moment))
+
+
+def _print(slot: "Slot", draft: "Draft", added: "Added") -> None:
+    from dmesh_dagster.checks.render import printable
+
+    out = console()
+    out.print(f"✓ Drafted {slot.key}, with {len(draft.columns)} columns", style="bold green")
+    for path in added.written:
+        out.print(f"  wrote {location(path)}")
+    if sensitive := [column.name for column in draft.columns if column.sensitive]:
+        out.print(printable(f"  Sensitive, so masked for other teams: {', '.join(sensitive)}"))
+    for lookalike in added.lookalikes:
+        out.print(f"! It may exist already: {lookalike}", style="yellow")
+    errors = [finding for finding in added.findings if finding.severity == "error"]
+    steps = [
+        *(f"{finding.place}: {finding.message}" for finding in errors),
+        *draft.to_do,
+        f"Review the {added.guesses} lines marked `# guess` in {slot.contract.name}.",
+        "Change `status: draft` to `status: active` there.",
+    ]
+    out.print("Before it can be active:", style="bold")
+    for number, step in enumerate(steps, 1):
+        out.print(printable(f"  {number}. {step}"))
+    if advice := dict.fromkeys(f.rule for f in added.findings if f.severity == "warning"):
+        out.print(f"Worth doing too, as `dmesh lint` explains: {', '.join(advice)}.")
+    out.print("Then `dmesh dev` publishes, schedules and monitors it; `dmesh run` publishes once.")

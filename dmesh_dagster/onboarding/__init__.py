@@ -1,0 +1,1 @@
+"""Starting a mesh, and drafting a product from data that already exists."""

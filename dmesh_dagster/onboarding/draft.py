@@ -1,0 +1,117 @@
+"""A contract in the making, which remembers which of its keys are guesses."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from dmesh_dagster.contracts.physical import read_physical
+from dmesh_dagster.onboarding.writing import inline, schema_line
+
+GUESS = "# guess:"
+
+
+@dataclass
+class Keys:
+    """ODCS keys in the order to write them."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)  # for those that are guesses
+
+    def guess(self, key: str, value: Any, reason: str) -> None:
+        self.values[key] = value
+        self.reasons[key] = reason
+
+    def declare(self, key: str, value: Any) -> None:
+        self.values[key] = value
+        self.reasons.pop(key, None)
+
+    def drop(self, *keys: str) -> None:
+        for key in keys:
+            self.values.pop(key, None)
+            self.reasons.pop(key, None)
+
+    def lines(self) -> Iterator[str]:
+        for key, value in self.values.items():
+            remark = f"  {GUESS} {self.reasons[key]}" if key in self.reasons else ""
+            if isinstance(value, list) and len(inline(value)) > 70:
+                yield f"{key}:{remark}"
+                yield from (f"  - {inline(item)}" for item in value)
+            else:
+                yield f"{key}: {inline(value)}{remark}"
+
+
+class DraftColumn(Keys):
+    def __init__(self, name: str) -> None:
+        super().__init__({"name": name})
+        self.name = name
+
+    @property
+    def kind(self) -> str | None:
+        return self.values.get("logicalType")
+
+    @property
+    def sensitive(self) -> bool:
+        return "classification" in self.values
+
+    def declare_type(self, written: str) -> None:
+        """From a database's name for the type."""
+        physical = read_physical(written)
+        if physical.kind == "any":
+            self.guess("logicalType", "string", "its own type has no match in ODCS")
+            return
+        self.declare("logicalType", physical.kind.value)
+        if physical.precision or physical.length:
+            self.declare("physicalType", written.lower())
+
+
+@dataclass
+class Draft:
+    columns: list[DraftColumn]
+    quality: list[dict[str, Any]] = field(default_factory=list)  # of the table, but for its rows
+    freshness: str | None = None  # the column whose newest value is the data's age
+    days: int = 2  # how old it may be
+    purpose: str | None = None
+    source: dict[str, Any] | None = None  # its entry in domain.yaml
+    to_do: list[str] = field(default_factory=list)
+
+    def column(self, name: str) -> DraftColumn:
+        return next(column for column in self.columns if column.name == name)
+
+
+def contract_text(draft: Draft, domain: str, name: str, team: str) -> str:
+    top = Keys({"apiVersion": "v3.2.0", "kind": "DataContract", "id": f"{domain}.{name}"})
+    top.values |= {"name": name, "version": "1.0.0", "status": "draft", "domain": domain}
+    top.values |= {"team": {"name": team}}
+    latency = {"property": "latency", "value": draft.days, "unit": "d"}
+    reason = "the age of the last publication; an `element` would measure the data itself"
+    if draft.freshness:
+        latency["element"] = f"{name}.{draft.freshness}"
+        reason = "how old the newest value may be"
+    lines = [
+        *top.lines(),
+        "description:",
+        f"  purpose: {inline(draft.purpose or 'TODO')}",
+        "  limitations: TODO",
+        f"  usage: {inline(f'SELECT * FROM {domain}.{name}_v1 LIMIT 10')}",
+        "slaProperties:",
+        f"  - {inline(latency)}  {GUESS} {reason}",
+        "schema:",
+        *_entry(_table(draft, name), "  "),
+        "    properties:",
+        *(line for column in draft.columns for line in _entry(column, "      ")),
+    ]
+    return schema_line("contract") + "\n".join(lines) + "\n"
+
+
+def _table(draft: Draft, name: str) -> Keys:
+    table = Keys({"name": name})
+    key = [column.name for column in draft.columns if column.values.get("primaryKey")]
+    grain = f"One row per {' and '.join(key)}." if key else "TODO"
+    table.declare("dataGranularityDescription", grain)
+    table.declare("quality", [{"metric": "rowCount", "mustBeGreaterThan": 0}, *draft.quality])
+    return table
+
+
+def _entry(keys: Keys, indent: str) -> Iterator[str]:
+    for index, line in enumerate(keys.lines()):
+        yield f"{indent}{'  ' if index else '- '}{line}"

@@ -1,0 +1,166 @@
+"""Guesses a draft's rules from its data: nulls, key, enums, personal data and freshness."""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import combinations
+
+from dmesh_dagster.engines.duckdb import Connection, one_row
+from dmesh_dagster.engines.sql import matches, quote_name, quote_text
+from dmesh_dagster.governance.words import key_stem, words
+from dmesh_dagster.onboarding.draft import Draft, DraftColumn
+from dmesh_dagster.onboarding.personal import EMAIL, SHAPES, classify_by_name
+
+_ENUM_VALUES = 20
+_KEY_COLUMNS = 6  # how many are tried together
+_DAYS = (2, 3, 7, 14, 31, 92, 183, 366)
+_CATEGORY = re.compile(
+    "status|state|type|kind|category|class|plan|tier|level|stage|channel|method|currency|country"
+    "|region|segment|priority|source|mode|reason"
+)
+_CODE = re.compile(r"[A-Z][A-Z0-9_-]*|[a-z][a-z0-9_-]*")
+_PERSON = re.compile("name|by|user|owner|author|customer|client|employee|patient|agent|login|rep")
+_CLOCKS = ("updated|modified|changed|loaded|ingested|synced", "created|event|occurred|time|date")
+
+
+@dataclass(frozen=True)
+class _Counts:
+    filled: int
+    distinct: int
+
+
+def guess_rules(con: Connection, rows: str, draft: Draft, now: datetime) -> None:
+    """`rows` is a relation with the draft's columns, in their types."""
+    (total,) = one_row(con, f"SELECT count(*) FROM {rows}")
+    counts = {}
+    for column in draft.columns:
+        cell = quote_name(column.name)
+        query = f"SELECT count({cell}), count(DISTINCT {cell}) FROM {rows}"
+        counts[column.name] = _Counts(*one_row(con, query))
+        _classify(con, rows, column)
+    _guess_key(con, rows, draft, counts, total)
+    for column in draft.columns:
+        _guess_nulls(column, counts[column.name], total)
+        _guess_enum(con, rows, column, counts[column.name])
+    _guess_freshness(con, rows, draft, now)
+
+
+def _classify(con: Connection, rows: str, column: DraftColumn) -> None:
+    cell = quote_name(column.name)
+    nested = []
+    if column.kind in ("object", "array", "map") or "json" in column.values.values():
+        text = f"replace(to_json({cell})::VARCHAR, '\\', '')"
+        keys = f"""unnest(regexp_extract_all({text}, '"([^"]+)" *:', 1))"""
+        found = con.execute(f"SELECT DISTINCT {keys} FROM {rows} ORDER BY 1 LIMIT 1000")
+        nested = [key for (key,) in found.fetchall()]
+    elif column.kind != "string":
+        return classify_by_name(column)
+    classify_by_name(column, nested)
+    tests = {"email addresses": f"bool_or(regexp_matches(cell, {quote_text(EMAIL)}))"}
+    tests |= {what: f"avg({matches('cell', shape)}::INT) > 0.5" for what, shape in SHAPES.items()}
+    cells = f"(SELECT DISTINCT {cell}::VARCHAR AS cell FROM {rows})"
+    held = one_row(con, f"SELECT {', '.join(tests.values())} FROM {cells}")
+    if any(held) and not column.sensitive:
+        column.guess("classification", "pii", f"it holds {list(tests)[held.index(True)]}")
+    return None
+
+
+def _guess_key(
+    con: Connection, rows: str, draft: Draft, counts: dict[str, _Counts], total: int
+) -> None:
+    if any(column.values.get("primaryKey") for column in draft.columns):
+        return
+    full = [
+        column
+        for column in draft.columns
+        if counts[column.name].filled == total
+        and column.kind in ("string", "integer", "date", "timestamp")
+    ]
+    # In a small file an amount is unique by chance, so a number has to be named as a key.
+    named = [column for column in full if _is_named_as_key(column.name)]
+    leading = [column for column in full if column.kind != "integer" or column is draft.columns[0]]
+    candidates = list({column.name: column for column in (*named, *leading)}.values())
+    keys = [(one,) for one in candidates if _is_named_as_key(one.name) or one is draft.columns[0]]
+    for key in (*keys, *(k for n in (2, 3) for k in combinations(candidates[:_KEY_COLUMNS], n))):
+        possible = math.prod(counts[column.name].distinct for column in key) >= total
+        if possible and _is_unique(con, rows, key, total):
+            for column in key:
+                others = " together with the rest of the key" if len(key) > 1 else ""
+                column.guess("primaryKey", True, f"it is unique{others}")
+            return
+    if _is_unique(con, rows, tuple(draft.columns), total):
+        names = {"properties": [column.name for column in draft.columns]}
+        rule = {"metric": "duplicateValues", "arguments": names, "mustBe": 0}
+        draft.quality.append(rule)
+        draft.to_do.append("No key was found, so whole rows must differ. Mark a `primaryKey`.")
+    else:
+        draft.to_do.append("Some rows are repeated whole, so there is no key or uniqueness check.")
+
+
+def _is_named_as_key(name: str) -> bool:
+    return bool(key_stem(name)) or words(name)[-1:] in (("id",), ("code",), ("uuid",), ("sku",))
+
+
+def _is_unique(con: Connection, rows: str, key: tuple[DraftColumn, ...], total: int) -> bool:
+    cells = ", ".join(quote_name(column.name) for column in key)
+    return bool(
+        one_row(con, f"SELECT count(*) FROM (SELECT DISTINCT {cells} FROM {rows})")[0] == total
+    )
+
+
+def _guess_nulls(column: DraftColumn, counts: _Counts, total: int) -> None:
+    if column.values.get("required"):
+        return
+    if column.values.get("primaryKey"):
+        column.declare("required", True)
+    elif counts.filled == total:
+        column.guess("required", True, "no value is null")
+    elif not counts.filled:
+        column.reasons["logicalType"] = "every value is null"
+    elif (share := math.ceil(100 * (1 - counts.filled / total))) < 90:
+        rule = {"metric": "nullValues", "mustBeLessOrEqualTo": share + 10, "unit": "percent"}
+        column.guess("quality", [rule | {"severity": "warning"}], f"about {share}% are null")
+
+
+def _guess_enum(con: Connection, rows: str, column: DraftColumn, counts: _Counts) -> None:
+    """An enum copies values, so it takes only what is plainly a category."""
+    few = 1 < counts.distinct <= min(_ENUM_VALUES, counts.filled / 2)
+    if not few or column.kind != "string" or column.sensitive or "enum" in column.values:
+        return
+    found = con.execute(f"SELECT DISTINCT {quote_name(column.name)} AS v FROM {rows} ORDER BY v")
+    values = [value for (value,) in found.fetchall() if value is not None]
+    parts = words(column.name)
+    is_category = bool(parts and _CATEGORY.fullmatch(parts[-1]))
+    names_someone = key_stem(column.name) or any(map(_PERSON.fullmatch, parts))
+    are_codes = not names_someone and all(map(_CODE.fullmatch, values))
+    if (is_category or are_codes) and max(map(len, values)) <= 40:
+        enum = [{"value": value} for value in values]
+        column.guess("enum", enum, "these are the only values so far")
+
+
+def _guess_freshness(con: Connection, rows: str, draft: Draft, now: datetime) -> None:
+    ages = {}
+    for column in draft.columns:
+        if column.kind in ("date", "timestamp") and not column.sensitive:
+            (newest,) = one_row(con, f"SELECT epoch(max({quote_name(column.name)})) FROM {rows}")
+            if newest is not None and newest <= now.timestamp():  # a due date is no clock
+                ages[column.name] = timedelta(seconds=now.timestamp() - newest)
+    draft.freshness = min(ages, key=lambda name: (clock_rank(name), ages[name]), default=None)
+    if draft.freshness is None:
+        return
+    age = ages[draft.freshness].days
+    draft.days = next((days for days in _DAYS if days > age + 1), 365 * (age // 365 + 2))
+    if draft.days > 7:
+        draft.to_do.append(
+            f"The newest {draft.freshness} is {age:,} days old, so the latency SLA allows "
+            f"{draft.days:,}. Promise what consumers need."
+        )
+
+
+def clock_rank(name: str) -> int:
+    """Lowest for the name that most suggests when a row was written."""
+    ranks = (
+        i for i, clock in enumerate(_CLOCKS) if any(re.fullmatch(clock, w) for w in words(name))
+    )
+    return next(ranks, len(_CLOCKS))

@@ -1,0 +1,31 @@
+"""The source that a product is being drafted from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from duckdb.sqltypes import DuckDBPyType
+
+from dmesh_dagster.contracts.model import Table
+from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.engines.duckdb import Connection
+from dmesh_dagster.engines.sources import read_source, source_relation
+from dmesh_dagster.mesh.settings.sources import SourceSettings
+
+
+@dataclass(frozen=True)
+class Source:
+    con: Connection
+    settings: dict[str, Any]  # its entry in domain.yaml, which drafting adds to
+    holds: Literal["text", "json", "typed"]
+
+    def types(self) -> dict[str, DuckDBPyType]:
+        """Each column's type as a transform would see it."""
+        described = self.con.sql(f"FROM {source_relation(self.con, self._model(), Path())}")
+        return dict(zip(described.columns, described.types, strict=True))
+
+    def read(self, table: Table) -> Batch:
+        return read_source(self.con, self._model(), Path(), table)
+
+    def _model(self) -> SourceSettings:
+        return SourceSettings.model_validate(self.settings)

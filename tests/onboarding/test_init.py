@@ -1,0 +1,73 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from jsonschema.validators import validator_for
+
+EXAMPLE = Path(__file__).parents[2] / "contracts"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_new_mesh_lints_clean(dmesh, folder):
+    assert dmesh("init", "--name", "a: b", "--email", "data@example.com").code == 0
+    assert dmesh("lint", "--format", "json").json["findings"] == []
+    assert yaml.safe_load((folder / "contracts/mesh.yaml").read_text())["name"] == "a: b"
+    workflow = yaml.safe_load((folder / ".github/workflows/dmesh.yml").read_text())
+    install, gate = (step["run"] for step in workflow["jobs"]["gate"]["steps"][2:4])
+    assert install.startswith("pip install dmesh-dagster==")
+    assert gate.startswith("dmesh gate")
+
+
+def test_it_overwrites_nothing_and_says_what_to_add(dmesh, folder, write):
+    write("workspace.yaml", "load_from: [{python_module: ours}]\n")
+    write(".gitlab-ci.yml", "test: {script: [make]}\n")
+    write("contracts/mesh.yml", "name: ours\n")
+    before = contents(folder)
+    ran = dmesh("init")
+    after = contents(folder)
+    assert before.items() < after.items()
+    assert not (folder / "contracts/mesh.yaml").exists()
+    assert "dmesh_dagster.definitions" in ran.out
+    assert "include: [{local: .gitlab/dmesh.yml}]" in ran.out
+    assert "created" not in dmesh("init").out
+    assert contents(folder) == after
+
+
+def test_in_a_subfolder_ci_goes_at_the_top_and_the_contact_comes_from_git(dmesh, folder):
+    subprocess.run(["git", "init", "-q"], check=True)
+    subprocess.run(["git", "config", "user.email", "owner@example.com"], check=True)
+    dmesh("init", "--mesh", "data/contracts")
+    assert "DMESH_CONTRACTS: data/contracts" in (folder / ".github/workflows/dmesh.yml").read_text()
+    assert "owner@example.com" in (folder / "data/contracts/mesh.yaml").read_text()
+    assert (folder / "data/workspace.yaml").exists()
+
+
+def editor_errors(schema_file, text):
+    schema = json.loads(schema_file.read_text())
+    data = json.loads(json.dumps(yaml.safe_load(text), default=str))  # an editor has no dates
+    return [error.message for error in validator_for(schema)(schema).iter_errors(data)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "pattern"), [("mesh", "mesh.yaml"), ("team", "teams/*"), ("domain", "*/domain.yaml")]
+)
+def test_editor_schemas_take_the_example_mesh_and_catch_a_typo(dmesh, folder, kind, pattern):
+    dmesh("init")
+    schema = folder / f"contracts/.schemas/{kind}.json"
+    texts = [path.read_text() for path in EXAMPLE.glob(pattern)]
+    assert [error for text in texts for error in editor_errors(schema, text)] == []
+    assert "'tyop'" in editor_errors(schema, texts[0] + "\ntyop: 1\n")[0]
+
+
+def test_each_drafted_file_keeps_the_schema_that_it_names(draft, write, folder):
+    draft(write("orders.jsonl", '{"id": 1, "at": "2026-03-01", "odd": 1}\n{"id": 2, "odd": "a"}'))
+    files = list((folder / "contracts").rglob("*.yaml"))
+    assert len(files) == 4
+    for path in files:
+        schema = path.parent / path.read_text().partition("\n")[0].partition("$schema=")[2]
+        assert editor_errors(schema, path.read_text()) == []
