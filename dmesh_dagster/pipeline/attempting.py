@@ -1,6 +1,7 @@
 """Around a load: whether it may start, and the record of how it ended."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -13,14 +14,16 @@ from dmesh_dagster.engines.duckdb import describe_error
 from dmesh_dagster.errors import DmeshError, PassingError
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline import hooks
-from dmesh_dagster.pipeline.commits import end_work, settle, writing
+from dmesh_dagster.pipeline.commits import Writer, end_load, settle, writing
 from dmesh_dagster.pipeline.load import Load, LoadFailure
+from dmesh_dagster.pipeline.operations.compaction import compact
 from dmesh_dagster.pipeline.outcome import Fault, Outcome, Result
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.locks import Busy
 from dmesh_dagster.storage.state import attempts, audit
 
 _EXPECTED = (DmeshError, OSError, duckdb.Error, DBAPIError)
+_MOST_SMALL_FILES = 24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,54 +40,56 @@ class Attempt:
         """Runs the steps with the table locked. Whatever happens, one attempt is recorded."""
         if obstacle := self._obstacle():
             return self.record(obstacle)
-        product, outcome = self.ws.mesh.products[self.key], None
+        timeout, outcome = self.ws.mesh.products[self.key].settings.timeout, None
         try:
             with writing(
                 self.ws,
                 self.key,
                 self.started_at,
-                seconds=product.settings.timeout.total_seconds(),
+                seconds=timeout.total_seconds(),
                 waiting=lambda: self.progress("waiting for another run of this product"),
                 run_id=self.run_id,
                 partition=self.partition,
             ) as writer:
-                now = self.clock()
-                for choose in hooks.IN_FORCE:
-                    product = choose(self.ws, product, now)
-                load = Load(
-                    writer=writer,
-                    product=product,
-                    now=now,
-                    clock=self.clock,
-                    run_id=self.run_id,
-                    partition=self.partition,
-                    progress=self.progress,
-                )
-                outcome = self._finish(load, steps)
+                outcome = self._carry_out(writer, steps)
+                if outcome.result is not Result.PUBLISHED:  # a commit records itself
+                    self.record(outcome, ends_load=True)
         except _EXPECTED as error:
-            if outcome:  # only the views are behind, and the next command tries them again
-                return replace(outcome, error=outcome.error or _describe(error))
-            return self.record(self._failure(error), ends_work=False)
+            if outcome and outcome.result is Result.PUBLISHED:
+                # Only the views are behind, and the next command tries them again.
+                return replace(outcome, error=_describe(error))
+            return self.record(self._failure(error))
         return outcome
 
-    def _finish(self, load: Load, steps: Callable[[Load], Outcome]) -> Outcome:
+    def _carry_out(self, writer: Writer, steps: Callable[[Load], Outcome]) -> Outcome:
+        before = writer.previous.version.origin if writer.previous else None
         try:
-            outcome = steps(load)
+            with closing(self._load(writer)) as load:
+                return steps(load)
         except _EXPECTED as error:
             settle(self.ws, self.ws.tables.open(self.key))  # the commit may have gone through
-            with self.ws.state.connect() as connection:
-                last = attempts.latest(connection, self.key)
-            if self.ws.version(self.key) == load.previous or last is None:
-                outcome = self._failure(error)
-            else:
-                outcome = published(load, Report.from_json(last.report))
-        finally:
-            load.close()
-        return (
-            outcome if outcome.result is Result.PUBLISHED else self.record(outcome, ends_work=True)
+            version = self.ws.version(self.key)
+            if version and version.origin != before:
+                return published(self.ws, self.key)
+            return self._failure(error)
+
+    def _load(self, writer: Writer) -> Load:
+        product, now = self.ws.mesh.products[self.key], self.clock()
+        for choose in hooks.IN_FORCE:
+            product = choose(self.ws, product, now)
+        if product.settings.mode != "replace":
+            writer = compact(writer, now, at_least=_MOST_SMALL_FILES)
+        return Load(
+            writer=writer,
+            product=product,
+            now=now,
+            clock=self.clock,
+            run_id=self.run_id,
+            partition=self.partition,
+            progress=self.progress,
         )
 
-    def record(self, outcome: Outcome, *, ends_work: bool = False) -> Outcome:
+    def record(self, outcome: Outcome, *, ends_load: bool = False) -> Outcome:
         product, report = self.ws.mesh.products.get(self.key), outcome.report
         kept, now = outcome.refused_batch, self.clock()
         row = {
@@ -105,8 +110,8 @@ class Attempt:
         try:
             with self.ws.state.begin() as connection:
                 connection.execute(attempts.attempts.insert().values(row))
-                if ends_work:
-                    end_work(connection, self.key)
+                if ends_load:
+                    end_load(connection, self.key)
                 if report:
                     details = {
                         name: row[name] for name in ("run_id", "contract_version", "batch_rows")
@@ -135,15 +140,18 @@ class Attempt:
         return None
 
 
-def published(load: Load, report: Report) -> Outcome:
-    version = load.ws.version(load.product.key)
-    assert version is not None
+def published(ws: Workspace, key: str) -> Outcome:
+    """What the commit that has just been made recorded."""
+    with ws.state.connect() as connection:
+        row = attempts.latest(connection, key, Result.PUBLISHED)
+    assert row is not None
+    report = Report.from_json(row.report)
     return Outcome(
-        table=version.table,
+        table=key,
         result=Result.PUBLISHED,
         report=report,
-        snapshot_id=version.snapshot_id,
-        rows=version.rows,
+        snapshot_id=row.snapshot_id,
+        rows=row.rows,
     )
 
 

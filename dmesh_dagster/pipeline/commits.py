@@ -7,7 +7,7 @@ it runs straight after the commit or in the next process after a crash.
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from secrets import randbits
@@ -64,12 +64,14 @@ class Writer:
 
     def commit(
         self, version: Version, contract: str, layout: "Layout", files: Sequence["DataFile"]
-    ) -> None:
+    ) -> "Writer":
+        """Returns the writer for the version after it."""
         version = version.model_copy(update={"rows": sum(file.record_count for file in files)})
         kept = self.table.versions
         expired = kept[: max(len(kept) + 1 - self.ws.storage.keep_versions, 0)]
         self.table.commit(version, contract, layout, files, expired)
         settle(self.ws, self.table)
+        return replace(self, previous=self.ws.publication(self.table.key))
 
 
 @contextmanager
@@ -95,7 +97,7 @@ def writing(
         finally:
             shutil.rmtree(scratch.parent, ignore_errors=True)
         with ws.state.begin() as connection:
-            end_work(connection, key)
+            _end_work(connection, key)
         ws.refresh_views([key])
 
 
@@ -120,11 +122,17 @@ def settle(ws: Workspace, table: "StoredTable") -> bool:
         )
         announce(connection, version)
         if version.action in _LOADS:
-            _record_publication(connection, version, end_work(connection, table.key))
+            _record_publication(connection, version, end_load(connection, table.key))
     return True
 
 
-def end_work(connection: Connection, key: str) -> Row[Any] | None:
+def end_load(connection: Connection, key: str) -> Row[Any] | None:
+    """Call it where the load's attempt is recorded. Its row stays until its files are cleared."""
+    ended = under_way.update().where(under_way.c.table_name == key).values(is_load=False)
+    return connection.execute(ended.returning(under_way)).first()
+
+
+def _end_work(connection: Connection, key: str) -> Row[Any] | None:
     done = under_way.delete().where(under_way.c.table_name == key)
     return connection.execute(done.returning(under_way)).first()
 
@@ -142,7 +150,7 @@ def _recover(ws: Workspace, key: str, now: datetime) -> "StoredTable":
     settle(ws, table)
     shutil.rmtree(_staging(ws, key), ignore_errors=True)
     with ws.state.begin() as connection:
-        if (work := end_work(connection, key)) and work.is_load:
+        if (work := _end_work(connection, key)) and work.is_load:
             connection.execute(
                 attempts.insert().values(
                     table_name=key,

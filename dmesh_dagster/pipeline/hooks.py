@@ -6,17 +6,20 @@ from datetime import datetime
 from dmesh_dagster.checks.report import Violation
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.pipeline.evolution.in_force import product_in_force, unapproved_breaks
 from dmesh_dagster.pipeline.load import Load
+from dmesh_dagster.pipeline.steps.existing import retyping_faults
+from dmesh_dagster.pipeline.steps.selection import within_retention, within_window
 from dmesh_dagster.pipeline.workspace import Workspace
 
 # Choose the contract to publish under, where today's is not yet in force.
-IN_FORCE: tuple[Callable[[Workspace, Product, datetime], Product], ...] = ()
+IN_FORCE: tuple[Callable[[Workspace, Product, datetime], Product], ...] = (product_in_force,)
 
 # Before anything is built. A blocking violation refuses the load.
-GUARDS: tuple[Callable[[Load], Iterable[Violation]], ...] = ()
+GUARDS: tuple[Callable[[Load], Iterable[Violation]], ...] = (unapproved_breaks, retyping_faults)
 
 # Take rows out of the staged batch, before it is judged or kept aside.
-FILTERS: tuple[Callable[[Load, Batch], Batch], ...] = ()
+FILTERS: tuple[Callable[[Load, Batch], Batch], ...] = (within_window, within_retention)
 
 # Judge the batch, beside its contract.
 CHECKS: tuple[Callable[[Load, Batch], Iterable[Violation]], ...] = ()

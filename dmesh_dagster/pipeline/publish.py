@@ -16,7 +16,6 @@ from dmesh_dagster.pipeline.periods import periods_of
 from dmesh_dagster.pipeline.steps.applying import Draft, ceiling_warnings, draft
 from dmesh_dagster.pipeline.steps.building import stage
 from dmesh_dagster.pipeline.steps.deletions import judge_deletions, split
-from dmesh_dagster.pipeline.steps.existing import retyping_faults
 from dmesh_dagster.pipeline.steps.judging import (
     BAD_ROWS,
     is_typed,
@@ -26,7 +25,7 @@ from dmesh_dagster.pipeline.steps.judging import (
 )
 from dmesh_dagster.pipeline.steps.modes import Change, plan
 from dmesh_dagster.pipeline.steps.refusals import keep_refused
-from dmesh_dagster.pipeline.steps.selection import next_cursor, within_window
+from dmesh_dagster.pipeline.steps.selection import next_cursor
 from dmesh_dagster.pipeline.steps.waivers import Waiver, can_be_waived
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state import attempts
@@ -53,7 +52,7 @@ def publish(
 def load_batch(
     load: Load, build: Callable[[Load], Batch] = stage, waiver: Waiver | None = None
 ) -> Outcome:
-    guarded = [violation for guard in (*hooks.GUARDS, retyping_faults) for violation in guard(load)]
+    guarded = [violation for guard in hooks.GUARDS for violation in guard(load)]
     if not (report := Report(rows=0, violations=tuple(guarded))).passed:
         return _refuse(load, report, None)
     load.progress("building")
@@ -73,7 +72,7 @@ def load_batch(
 
 def _incoming(load: Load, build: Callable[[Load], Batch]) -> Batch:
     batch = build(load)
-    for narrow in (within_window, *hooks.FILTERS):
+    for narrow in hooks.FILTERS:
         batch = narrow(load, batch)
     return batch
 
@@ -93,7 +92,7 @@ def _commit(load: Load, drafted: Draft, report: Report) -> Outcome:
     with load.ws.state.begin() as connection:
         attempts.note_verdict(connection, load.product.key, report.to_json())
     load.writer.commit(drafted.version, load.product.contract.text, drafted.layout, drafted.files)
-    return published(load, report)
+    return replace(published(load.ws, load.product.key), report=report)
 
 
 def _refuse(load: Load, report: Report, batch: Batch | None) -> Outcome:

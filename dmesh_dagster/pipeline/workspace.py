@@ -54,6 +54,11 @@ class Workspace:
 
         homes.enter(self.home)
         finish_abandoned(self, now)
+        if views.ViewsFile(self.home).keys() - {STATUS} and not self.versions():
+            raise DmeshError(
+                "The state database has no record of the tables in mesh.duckdb.",
+                fix="Restore it from a backup, or rebuild what can be with `dmesh repair`.",
+            )
         self.refresh_views()
         return self
 
@@ -108,7 +113,7 @@ class Workspace:
 
     def published_contract(self, key: str) -> Contract | None:
         publication = self.publication(key)
-        return publication and serving.contract_of(self.mesh, publication)
+        return serving.contract_of(self.mesh, publication) if publication else None
 
     def served(self) -> Mapping[str, Product]:
         """The registered products, and those kept under their last good contract."""
@@ -126,7 +131,7 @@ class Workspace:
     def relation(self, key: str) -> str | None:
         """The published rows with nothing masked, as SQL that can follow FROM."""
         publication = self.publication(key)
-        return publication and views.declared_rows(publication.contents)
+        return views.declared_rows(publication.contents) if publication else None
 
     def connect(
         self,

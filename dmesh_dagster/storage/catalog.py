@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
-from fsspec.implementations.arrow import ArrowFSWrapper
+from fsspec.implementations.arrow import ArrowFSWrapper  # type: ignore[import-untyped]
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.io import FileIO
@@ -30,6 +30,8 @@ class _S3(ArrowFSWrapper):  # type: ignore[misc]
 
 
 def open_catalog(url: str, properties: Mapping[str, str]) -> Catalog:
+    # pyiceberg would prefer s3fs, which is one more client to configure.
+    properties = {"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO", **properties}
     if url.startswith(("http://", "https://")):
         from pyiceberg.catalog.rest import RestCatalog
 

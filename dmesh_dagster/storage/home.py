@@ -38,3 +38,9 @@ def enter(home: Path) -> None:
             f"{location(home)} was moved or copied from {made_at}, where its tables still point.",
             fix="Run `dmesh repair`, which changes nothing in the original.",
         )
+
+
+def copied_from(home: Path) -> Path | None:
+    """The home that this one was copied from, if that is still there."""
+    original = Path(str(_marker(home).get("path", home)))
+    return original if original != home and (original / _MARKER).exists() else None

@@ -1,18 +1,29 @@
 """A table's columns and partitions, and writing Parquet files that follow them."""
 
+# pyiceberg's models take field names, though they are typed by their JSON aliases.
+# mypy: disable-error-code="call-arg"
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
 from duckdb import DuckDBPyConnection
-from pyiceberg.partitioning import PARTITION_FIELD_ID_START, PartitionField, PartitionSpec
+from pyiceberg.partitioning import (
+    PARTITION_FIELD_ID_START,
+    PartitionField,
+    PartitionSpec,
+    partition_record_value,
+)
 from pyiceberg.schema import Schema
 from pyiceberg.table import update
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.transforms import parse_transform
+from pyiceberg.typedef import Record
 
+from dmesh_dagster.engines.duckdb import one_row
 from dmesh_dagster.engines.sql import quote_name, quote_text
+from dmesh_dagster.engines.staging import parquet_relation
 from dmesh_dagster.storage.schemas import duckdb_type, evolve, field_ids
 from dmesh_dagster.storage.versions import StoredColumn
 
@@ -82,6 +93,15 @@ class Layout:
             f"(FORMAT parquet, FIELD_IDS {field_ids(self.schema)}, {split})"
         )
         return sorted(target.rglob("*.parquet"), key=lambda file: (len(file.name), file))
+
+    def partition_of(self, con: DuckDBPyConnection, file: Path) -> Record:
+        values = []
+        for field in self.spec.fields:
+            source = self.schema.find_field(field.source_id)
+            query = f"SELECT {quote_name(source.name)} FROM {parquet_relation([file])} LIMIT 1"
+            value = partition_record_value(field, one_row(con, query)[0], self.schema)
+            values.append(field.transform.transform(source.field_type)(value))
+        return Record(*values)
 
     def _partition(self, field: PartitionField) -> str:
         column = quote_name(self.schema.find_field(field.source_id).name)

@@ -4,12 +4,18 @@ pyiceberg's own operations cannot restore an earlier set of files in one snapsho
 an append pass a commit that its keys were never checked against.
 """
 
+# pyiceberg's models take field names, though they are typed by their JSON aliases.
+# mypy: disable-error-code="call-arg"
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 from uuid import uuid4
 
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import (
+    DATA_FILE_TYPE,
+    MANIFEST_LIST_FILE_SCHEMAS,
     DataFile,
     ManifestEntry,
     ManifestEntryStatus,
@@ -20,15 +26,17 @@ from pyiceberg.manifest import (
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 
+from dmesh_dagster.storage.catalog import flush_if_local
 from dmesh_dagster.storage.layout import Layout
 
 _MOST_MANIFESTS = 16
+_R = TypeVar("_R", DataFile, ManifestFile)
 
 
-def live_entries(io: FileIO, snapshot: Snapshot | None) -> dict[str, ManifestEntry]:
+def live_manifests(io: FileIO, snapshot: Snapshot | None) -> list[ManifestFile]:
+    """Those that list a file of the snapshot, and not only files that it removed."""
     manifests = snapshot.manifests(io) if snapshot else []
-    entries = (entry for manifest in manifests for entry in manifest.fetch_manifest_entry(io))
-    return {entry.data_file.file_path: entry for entry in entries}
+    return [each for each in manifests if each.has_added_files() or each.has_existing_files()]
 
 
 def save_manifest(
@@ -38,6 +46,7 @@ def save_manifest(
     with write_manifest(2, layout.spec, layout.schema, output, snapshot_id, "deflate") as writer:
         for entry in entries:
             writer.add_entry(entry)
+    flush_if_local(output.location)
     return writer.to_manifest_file()
 
 
@@ -51,6 +60,14 @@ def save_manifest_list(io: FileIO, snapshot: Snapshot, manifests: list[ManifestF
         "deflate",
     ) as writer:
         writer.add_manifests(manifests)
+    flush_if_local(snapshot.manifest_list)
+
+
+def with_fields(record: _R, **fields: object) -> _R:
+    """A changed copy. pyiceberg's records are read-only, and are built by field name."""
+    schema = DATA_FILE_TYPE[2] if isinstance(record, DataFile) else MANIFEST_LIST_FILE_SCHEMAS[2]
+    values = (fields.get(field.name, record[index]) for index, field in enumerate(schema.fields))
+    return type(record)(*values)
 
 
 @dataclass(frozen=True)
@@ -87,13 +104,9 @@ class NextSnapshot:
     def _manifests(
         self, files: Sequence[DataFile], added: list[DataFile], removed: list[DataFile]
     ) -> list[ManifestFile]:
-        parent = self.metadata.current_snapshot()
-        carried = [
-            manifest
-            for manifest in (parent.manifests(self.io) if parent else [])
-            if manifest.has_added_files() or manifest.has_existing_files()
-        ]
-        if removed or len(carried) >= _MOST_MANIFESTS:
+        carried = live_manifests(self.io, self.metadata.current_snapshot())
+        # Opening a manifest costs about as much as rewriting a few dozen of its entries.
+        if removed or len(carried) > min(len(files) // 32, _MOST_MANIFESTS):
             carried, listed = [], files
         else:
             listed = added
@@ -118,7 +131,8 @@ class NextSnapshot:
             snapshot_id=self.snapshot_id if deleted else before.snapshot_id,
             sequence_number=before.sequence_number,
             file_sequence_number=before.file_sequence_number,
-            data_file=file,
+            # Bounds are values from the rows, which may be deleted for good.
+            data_file=with_fields(file, lower_bounds=None, upper_bounds=None) if deleted else file,
         )
 
 

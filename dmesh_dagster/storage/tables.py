@@ -1,26 +1,32 @@
 """One Iceberg table: its versions, its files, and the commit that adds a version."""
 
+# pyiceberg's models take field names, though they are typed by their JSON aliases.
+# mypy: disable-error-code="call-arg"
+
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
 from duckdb import DuckDBPyConnection
 from pyiceberg.catalog import Catalog
 from pyiceberg.exceptions import CommitFailedException, NoSuchTableError
-from pyiceberg.io.pyarrow import parquet_file_to_data_file
+from pyiceberg.io.pyarrow import PyArrowFileIO, parquet_file_to_data_file
 from pyiceberg.manifest import DataFile, ManifestEntry
+from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table, update
+from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
 
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.storage.catalog import flush_if_local, local_path
 from dmesh_dagster.storage.disk import move_into_place
 from dmesh_dagster.storage.layout import Layout
-from dmesh_dagster.storage.snapshots import NextSnapshot, live_entries
+from dmesh_dagster.storage.snapshots import NextSnapshot, live_manifests, with_fields
 from dmesh_dagster.storage.versions import Contents, Publication, Version
 
 _VERSION = "dmesh.version"  # in a snapshot's summary
@@ -35,6 +41,10 @@ _PROPERTIES = {
 class Tables:
     catalog: Catalog
     warehouse: str
+
+    @cached_property
+    def io(self) -> PyArrowFileIO:
+        return PyArrowFileIO(self.catalog.properties)
 
     def open(self, key: str) -> "StoredTable":
         return StoredTable(self, key)
@@ -104,17 +114,24 @@ class StoredTable:
     ) -> list[DataFile]:
         """Puts the query's rows in the table's folder, where nothing reads them until a commit."""
         table = self.iceberg
-        metadata = update.update_table_metadata(table.metadata, layout.updates(table.metadata))
+        # Unpartitioned, or pyiceberg would infer partitions from bounds that can be cut short.
+        metadata = table.metadata.model_copy(
+            update={
+                "schemas": [layout.schema],
+                "current_schema_id": layout.schema.schema_id,
+                "partition_specs": [PartitionSpec()],
+                "default_spec_id": 0,
+            }
+        )
         files = []
         for draft in layout.write(con, query, scratch):
             location = f"{table.location()}/data/{uuid4().hex}.parquet"
-            self._store(draft, location)
-            file = parquet_file_to_data_file(table.io, metadata, location)
-            file.spec_id = layout.spec.spec_id
-            if file.record_count:
-                files.append(file)
-            else:
-                table.io.delete(location)
+            described = parquet_file_to_data_file(table.io, metadata, str(draft))
+            if described.record_count:
+                partition = layout.partition_of(con, draft)
+                files.append(with_fields(described, file_path=location, partition=partition))
+                files[-1].spec_id = layout.spec.spec_id
+                self._store(draft, location)
         return files
 
     def commit(
@@ -132,15 +149,11 @@ class StoredTable:
         snapshot = NextSnapshot(table.io, table.metadata, live, layout, version.snapshot_id).write(
             files, {_VERSION: version.model_dump_json()}, same_rows=version.action == "compaction"
         )
-        manifests = snapshot.manifests(table.io)
-        written = [m.manifest_path for m in manifests if m.added_snapshot_id == version.snapshot_id]
-        for location in (*written, snapshot.manifest_list):
-            flush_if_local(location)
         self._apply(
             *layout.updates(table.metadata),
             update.AddSnapshotUpdate(snapshot=snapshot),
             update.SetSnapshotRefUpdate(
-                ref_name="main", type="branch", snapshot_id=snapshot.snapshot_id
+                ref_name="main", type=SnapshotRefType.BRANCH, snapshot_id=snapshot.snapshot_id
             ),
             *_removal(expire),
         )
@@ -181,7 +194,11 @@ class StoredTable:
         if snapshot is None:
             return {}
         if snapshot.snapshot_id not in self._entries:
-            self._entries[snapshot.snapshot_id] = live_entries(self.iceberg.io, snapshot)
+            io = self.iceberg.io
+            entries = (
+                e for each in live_manifests(io, snapshot) for e in each.fetch_manifest_entry(io)
+            )
+            self._entries[snapshot.snapshot_id] = {e.data_file.file_path: e for e in entries}
         return self._entries[snapshot.snapshot_id]
 
     def _save_contract(self, version: Version, text: str) -> None:

@@ -82,6 +82,9 @@ class ViewsFile:
         self.path = home / "mesh.duckdb"
         self._stamps = home / "mesh.views.json"
 
+    def keys(self) -> set[str]:
+        return set(self._read_stamps())
+
     def stale(self, wanted: Mapping[str, str], among: Collection[str] | None) -> list[str]:
         stamps = self._read_stamps()
         keys = stamps.keys() | wanted.keys() if among is None or not stamps else among

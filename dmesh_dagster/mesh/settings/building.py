@@ -8,6 +8,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from dmesh_dagster.mesh.settings.base import Settings
+from dmesh_dagster.mesh.settings.changing import Parity
 from dmesh_dagster.mesh.settings.monitoring import Interval, Monitoring
 
 _CRON_WORDS = {
@@ -77,6 +78,8 @@ class ProductSettings(Settings):
     """How many more times a passing fault, such as a lost connection, is tried."""
     retry_after: Interval = timedelta(seconds=5)
     """The wait before the first retry. Each later one waits twice as long."""
+    parity: Parity = Parity()
+    """How its rows compare with the earlier major's, for `dmesh changes parity`."""
     monitoring: Monitoring = Monitoring()
     """How the contract's SLAs are measured."""
 

@@ -50,3 +50,10 @@ def _before(table: "StoredTable") -> Version:
             fix=f"See `dmesh history {table.key}`.",
         )
     return earlier[-1]
+
+
+def describe(version: Version) -> str:
+    parts = [f"rollback to {version.origin}" if version.action == "rollback" else version.action]
+    parts += [f"{column} up to {value}" for column, value in version.cursor.items()]
+    parts += [f"restated {', '.join(version.restated)}"] if version.restated else []
+    return "; ".join(filter(None, [*parts, *version.marks, version.reason]))

@@ -18,6 +18,7 @@ from dmesh_dagster.pipeline.steps.existing import (
     column_types,
     published_rows,
 )
+from dmesh_dagster.pipeline.steps.judging import judges_history
 from dmesh_dagster.pipeline.steps.modes import EVERY_ROW, NO_ROW, Change
 from dmesh_dagster.pipeline.steps.restating import partitioning
 from dmesh_dagster.storage.versions import INGESTED_AT, PUBLISHED_AT, VERSION, Version, digest
@@ -94,7 +95,7 @@ def _version(load: Load, now: datetime) -> Version:
     product, previous = load.product, load.previous
     number = previous.number + 1 if previous else 1
     contract = digest(product.contract.text)
-    unchanged = previous if previous and previous.contract_digest == contract else None
+    since = previous.contract_since if previous and previous.contract_digest == contract else number
     return load.writer.next_version(
         None,
         table=product.key,
@@ -106,7 +107,7 @@ def _version(load: Load, now: datetime) -> Version:
         contract_file=product.contract.place.file.relative_to(load.ws.mesh.root).as_posix(),
         contract_table=product.table.name,
         contract_digest=contract,
-        contract_since=unchanged.contract_since if unchanged else number,
+        contract_since=1 if judges_history(load) else since,
         origin=number,
         previous=previous.origin if previous else None,
         added_columns=added_columns(load),

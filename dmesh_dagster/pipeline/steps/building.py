@@ -37,7 +37,7 @@ def stage(load: Load) -> Batch:
 def _slot(load: Load, name: str, source: SourceSettings) -> AbstractContextManager[None]:
     return load.ws.locks.hold(
         f"source {load.product.domain}.{name}",
-        slots=getattr(source, "concurrency", 2),
+        slots=source.concurrency,
         seconds=load.product.settings.timeout.total_seconds(),
         waiting=lambda: load.progress(f"waiting for other loads of source {name}"),
     )

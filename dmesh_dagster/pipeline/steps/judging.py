@@ -11,13 +11,16 @@ from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.engines.staging import land, typed_select
+from dmesh_dagster.engines.typed import from_relation
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline import serving
+from dmesh_dagster.pipeline.evolution.in_force import history_approved
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.steps.existing import equal, old_rows, same_content
 from dmesh_dagster.pipeline.steps.modes import EVERY_ROW, NO_ROW, Change
 from dmesh_dagster.pipeline.steps.selection import keep_rows
 from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.versions import digest
 from dmesh_dagster.storage.views import declared_rows
 
 BAD_ROWS = "rows.parquet"
@@ -47,7 +50,7 @@ def judge(load: Load, batch: Batch) -> Report:
     replayed = f"SELECT {keys} FROM {old_rows(load)} old JOIN {new} new ON {same}"
     own = ", ".join(batch.fields[name].value for name in key)
     fresh = keep_rows(load, batch, f"coalesce(({own}) NOT IN ({replayed}), true)")
-    landed = land(load.con, replace(fresh, landed=False), load.folder)
+    landed = land(load.con, fresh, load.folder)
     verdict = _validate(load, landed, batch, None)
     broken = {(each.check, each.rule) for each in verdict.violations}
     return keep_violations(report, lambda v: v.rule in FOUNDATIONS or (v.check, v.rule) in broken)
@@ -95,8 +98,39 @@ def judge_with_table(load: Load, change: Change) -> Iterator[Violation]:
     for columns, rule in keys.items():
         clashes = f"FROM ({change.add}) new SEMI JOIN {staying} old ON {equal(columns)}"
         yield from load.offenders(rule, columns, clashes, "a value that a published row has")
+    after = f"(FROM {staying} UNION ALL BY NAME ({change.add}))"
     if change.drop != NO_ROW:
-        yield from _orphans(load, f"(FROM {staying} UNION ALL BY NAME ({change.add}))")
+        yield from _orphans(load, after)
+    yield from _judge_history(load, after)
+
+
+def judges_history(load: Load) -> bool:
+    """Whether this load must hold the rows already published to today's rules."""
+    return _asks_for_history(load) and history_approved(load.ws, load.product)
+
+
+def _asks_for_history(load: Load) -> bool:
+    contract, previous = load.product.contract, load.previous
+    done = previous and (previous.contract_digest, previous.contract_since) == (
+        digest(contract.text),
+        1,
+    )
+    return load.product.settings.recheck_history == contract.version and not done
+
+
+def _judge_history(load: Load, rows: str) -> Iterator[Violation]:
+    if judges_history(load):
+        batch = from_relation(load.con, rows, load.product.table)
+        for each in _validate(load, batch, batch, load.folder / BAD_ROWS).violations:
+            if each.severity is Severity.ERROR:
+                yield replace(each, message=f"With the published rows, {each.message}", first=None)
+    elif _asks_for_history(load):
+        yield load.violation(
+            "recheckHistory",
+            "Published rows were not checked again, as the platform team has not approved "
+            "`recheck_history`. `dmesh gate` names the approval that it needs.",
+            severity=Severity.WARNING,
+        )
 
 
 def _orphans(load: Load, rows: str) -> Iterator[Violation]:

@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.engines.duckdb import one_row
 from dmesh_dagster.engines.sql import quote_text
 from dmesh_dagster.engines.types import sql_type
 from dmesh_dagster.mesh.modes import TIMES
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.periods import periods_of
+from dmesh_dagster.pipeline.retention import retention_of
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,10 @@ def keep_rows(load: Load, batch: Batch, condition: str) -> Batch:
             f"SELECT row_number() OVER () - 1 AS n, {condition} AS kept FROM {batch.relation}"
         )
         query = f"SELECT n FROM ({numbered}) WHERE kept ORDER BY n LIMIT 1 OFFSET {position}"
-        return batch.locate(load.con.execute(query).fetchall()[0][0])
+        return batch.locate(one_row(load.con, query)[0])
 
     relation = f"(SELECT * FROM {batch.relation} WHERE {condition})"
-    return replace(batch, relation=relation, locate=locate)
+    return replace(batch, relation=relation, locate=locate, landed=False)
 
 
 def window_of(load: Load) -> Window | None:
@@ -55,9 +57,26 @@ def within_window(load: Load, batch: Batch) -> Batch:
     window = window_of(load)
     if window is None or window.column not in batch.fields:
         return batch
-    return keep_rows(
-        load, batch, f"coalesce({window.holds(batch.fields[window.column].value)}, true)"
-    )
+    inside = f"coalesce({window.holds(batch.fields[window.column].value)}, true)"
+    edge = f"outside {load.partition}" if load.partition else "below the cursor and its lookback"
+    return _leave_out(load, batch, inside, f"whose {window.column} is {edge}")
+
+
+def _leave_out(load: Load, batch: Batch, kept: str, which: str) -> Batch:
+    (count,) = one_row(load.con, f"SELECT count(*) FROM {batch.relation} WHERE NOT {kept}")
+    if not count:
+        return batch
+    note = f"{count:,} rows {which} were left out."
+    return replace(keep_rows(load, batch, kept), notes=(*batch.notes, note))
+
+
+def within_retention(load: Load, batch: Batch) -> Batch:
+    """A source that still has the rows that maintenance deleted must not bring them back."""
+    retention = retention_of(load.product) if load.product.settings.delete_after_retention else None
+    if retention is None or retention.column not in batch.fields:
+        return batch
+    lapsed = retention.lapsed(load.now, batch.fields[retention.column].value)
+    return _leave_out(load, batch, f"coalesce(NOT {lapsed}, true)", "past the retention")
 
 
 def next_cursor(load: Load, batch: Batch) -> dict[str, str]:
@@ -74,7 +93,7 @@ def next_cursor(load: Load, batch: Batch) -> dict[str, str]:
         highest = f"greatest({highest}, {_typed(load, column.name, before)})"
     query = f"SELECT CAST({highest} AS VARCHAR) FROM {batch.relation}"
     # A backfill of one period says nothing of the rows before it.
-    value = before if load.partition else load.con.execute(query).fetchall()[0][0]
+    value = before if load.partition else one_row(load.con, query)[0]
     return {column.name: value} if value else {}
 
 

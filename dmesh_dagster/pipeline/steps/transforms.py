@@ -2,16 +2,15 @@
 
 import inspect
 import re
-import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import duckdb
 from duckdb import DuckDBPyConnection
 
+from dmesh_dagster.engines.functions import run_file
 from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.errors import DmeshError, PassingError, location
 from dmesh_dagster.governance.access import view_for
@@ -64,12 +63,7 @@ def call_function(load: Load, con: DuckDBPyConnection, build: PythonBuild) -> An
 
 
 def _find_function(load: Load, file: Path) -> Callable[..., Any]:
-    module = ModuleType(f"_dmesh_{load.product.domain}_{load.product.name}")
-    module.__file__ = str(file)
-    sys.modules[module.__name__] = module  # dataclasses and pickle look for it there
-    _guarded(
-        load, file, lambda: exec(compile(file.read_bytes(), file, "exec"), vars(module)), False
-    )
+    module = _guarded(load, file, lambda: run_file(file), on_data=False)
     own = {
         name: value
         for name, value in vars(module).items()
@@ -113,7 +107,7 @@ def _read_input(con: DuckDBPyConnection, key: str, parameter: inspect.Parameter)
     import pyarrow as pa
 
     name = ".".join(map(quote_name, key.split(".", 1)))
-    table = con.execute(f"SELECT * FROM {name}").to_arrow_table()
+    table: pa.Table = con.sql(f"SELECT * FROM {name}").to_arrow_table()
     if parameter.annotation in (pa.Table, "pa.Table", "pyarrow.Table"):
         return table
     # Without these, a null would turn whole numbers into floats.

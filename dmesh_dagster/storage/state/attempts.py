@@ -58,8 +58,11 @@ under_way = Table(
 )
 
 
-def latest(connection: Connection, key: str) -> Row[Any] | None:
+def latest(connection: Connection, key: str, *results: str) -> Row[Any] | None:
+    """The table's last attempt, or the last with one of these results."""
     query = select(attempts).where(attempts.c.table_name == key)
+    if results:
+        query = query.where(attempts.c.result.in_(results))
     return connection.execute(query.order_by(attempts.c.id.desc()).limit(1)).first()
 
 

@@ -43,3 +43,7 @@ def save(connection: Connection, publication: Publication) -> None:
         "contents": publication.contents.model_dump_json(),
     }
     upsert(connection, published, row)
+
+
+def forget(connection: Connection, key: str) -> None:
+    connection.execute(published.delete().where(published.c.table_name == key))

@@ -1,0 +1,46 @@
+from typing import Annotated
+
+import typer
+
+from dmesh_dagster.cli.options import (
+    Format,
+    FormatOption,
+    MeshOption,
+    NowOption,
+    print_json,
+    read_now,
+)
+
+
+def command(
+    table: Annotated[str, typer.Argument(help="Such as billing.subscriptions_v1.")],
+    to: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="A version from `dmesh history`. Default: the load before."),
+    ] = None,
+    reason: Annotated[str | None, typer.Option(help="For consumers and the audit log.")] = None,
+    format: FormatOption = Format.TEXT,
+    mesh: MeshOption = None,
+    now: NowOption = None,
+) -> None:
+    """Serve an earlier version of a table again, with its cursor, and tell its consumers."""
+    from dmesh_dagster.alerts.monitor import after_run
+    from dmesh_dagster.mesh.graph import downstream
+    from dmesh_dagster.mesh.locate import find_root
+    from dmesh_dagster.pipeline.operations.history import roll_back
+    from dmesh_dagster.pipeline.workspace import Workspace
+
+    moment = read_now(now)
+    ws = Workspace.open(find_root(mesh), moment)
+    key = ws.require(table).key
+    version = roll_back(ws, key, moment, to=to, reason=reason)
+    after_run(ws, moment)
+    stale = list(downstream(ws.mesh, key))
+    if format is Format.JSON:
+        restored = {"number": version.number, "restores": version.origin, "rows": version.rows}
+        print_json({"table": key, **restored, "downstream": stale})
+        return
+    typer.echo(f"✓ {key} holds the {version.rows:,} rows of version {version.origin} again")
+    typer.echo(f"  This is version {version.number}. The next load reads its source as usual.")
+    if stale:
+        typer.echo(f"  Next, rebuild what was made from it: dmesh run {' '.join(stale)}")

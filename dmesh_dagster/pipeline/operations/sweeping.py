@@ -1,0 +1,22 @@
+"""Deleting the files that no version of a table uses."""
+
+from datetime import datetime, timedelta
+
+from dmesh_dagster.pipeline.commits import Writer
+from dmesh_dagster.storage.state.unused import note_unused
+
+
+def sweep(writer: Writer, now: datetime, grace: timedelta) -> int:
+    """Returns how many it deleted."""
+    from dmesh_dagster.storage.folders import files_in_use, list_files
+
+    ws, table = writer.ws, writer.table
+    ws.refresh_views([table.key])  # a stale view would still read them
+    used = files_in_use(table.iceberg) | set(map(table.contract_location, table.versions))
+    unused = set(list_files(ws.tables.io, table.iceberg.location())) - used
+    with ws.state.begin() as connection:
+        since = note_unused(connection, table.key, unused, now)
+    due = [file for file in unused if since[file] + grace <= now]
+    for file in due:
+        ws.tables.io.delete(file)
+    return len(due)

@@ -1,0 +1,28 @@
+"""The files under a table's location, on disk or in S3."""
+
+from pyarrow.fs import FileSelector, FileType
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.table import Table
+
+
+def list_files(io: PyArrowFileIO, folder: str) -> list[str]:
+    scheme, bucket, path = io.parse_location(folder)
+    selector = FileSelector(path, allow_not_found=True, recursive=True)
+    found = io.fs_by_scheme(scheme, bucket).get_file_info(selector)
+    return sorted(
+        folder + each.path.removeprefix(path) for each in found if each.type == FileType.File
+    )
+
+
+def files_in_use(table: Table) -> set[str]:
+    """What any snapshot needs, whoever wrote it."""
+    metadata = table.metadata
+    used = {table.metadata_location, *(entry.metadata_file for entry in metadata.metadata_log)}
+    used.update(each.statistics_path for each in metadata.statistics)
+    for snapshot in metadata.snapshots:
+        used.add(snapshot.manifest_list)
+        for manifest in snapshot.manifests(table.io):
+            if manifest.manifest_path not in used:
+                used.add(manifest.manifest_path)
+                used.update(e.data_file.file_path for e in manifest.fetch_manifest_entry(table.io))
+    return used

@@ -1,0 +1,123 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from dmesh_dagster.pipeline.publish import publish
+from dmesh_dagster.storage.state.reads import reads
+from tests.support.meshes import MRR, MRR_SQL, SUBSCRIPTIONS, billing_mesh, column
+from tests.support.publishing import EVENTS, Publisher, events, ok
+
+COUNTED = column("n", "integer", classification="confidential")
+
+
+@pytest.fixture
+def finance(folder):
+    publisher = Publisher(billing_mesh(folder), MRR)
+    ok(publisher.publish(SUBSCRIPTIONS))
+    return publisher
+
+
+def python(publisher, key, code, inputs=(), **settings):
+    settings = {"inputs": list(inputs), **settings}
+    publisher.files.product(key, [COUNTED], python=code, settings=settings)
+    return publisher.publish(key)
+
+
+def test_another_teams_transform_sees_masks_and_its_read_is_noted(finance):
+    finance.files.write(MRR_SQL, f"select count(email) as cents from {SUBSCRIPTIONS}")
+    ok(finance.publish())
+    assert finance.rows() == [(0,)]
+    assert [(row.table_name, row.team) for row in finance.state(reads)] == [
+        (SUBSCRIPTIONS, "finance")
+    ]
+
+
+def test_sql_that_lint_never_saw_is_still_held_to_its_inputs(finance, folder):
+    ws = finance.ws
+    product, [file] = ws.mesh.products[MRR], ws.publication(SUBSCRIPTIONS).contents.files
+    for rows in (f"'{file}'", f"read_csv('{folder}/subscriptions.csv')", "source.subscriptions"):
+        build = replace(product.build, sql=f"select count(*) as cents from {rows}")
+        mesh = replace(ws.mesh, products={**ws.mesh.products, MRR: replace(product, build=build)})
+        failed = publish(replace(ws, mesh=mesh), MRR)
+        assert (failed.result, failed.fault) == ("failed", "transform") and MRR_SQL in failed.error
+
+
+def test_a_failing_query_says_why_unless_that_could_show_a_sensitive_value(finance):
+    finance.files.write(MRR_SQL, f"select 1 as cents,\n  nope(id) from {SUBSCRIPTIONS}")
+    assert "nope" in finance.publish().error
+    finance.files.write(
+        MRR_SQL, f"select error('No rule for ' || status) as cents from {SUBSCRIPTIONS}"
+    )
+    failed = finance.publish()
+    assert failed.fault == "input" and "No rule for ACTIVE" in failed.error
+    sql = f"select cast(email as int) as n from {SUBSCRIPTIONS}"
+    finance.files.product("billing.own_v1", [COUNTED], sql=sql)
+    error = finance.publish("billing.own_v1").error
+    assert "payer" not in error
+    assert "payer0" in Path(error.rpartition("Details are in ")[2].rstrip(".")).read_text()
+
+
+def test_a_function_gets_its_inputs_by_name_as_frames_or_arrow(finance, capsys):
+    code = (
+        "import pandas as pd, pyarrow as pa\n"
+        "def helper(): ...\n"
+        "def build(raw: pa.Table, subscriptions_v1):\n"
+        "    print('building')\n"
+        "    return pd.DataFrame({'n': [raw.num_rows, subscriptions_v1.cents.sum()]})\n"
+    )
+    ok(python(finance, "billing.sizes_v1", code, [SUBSCRIPTIONS, "source.subscriptions"]))
+    assert finance.ws.connect("billing").sql("FROM billing.sizes_v1").fetchall() == [(10,), (1000,)]
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("def build():\n    return 1 / 0\n", "n_v1.py:2: ZeroDivisionError"),
+        ("import nothing_like_it\n", "n_v1.py:1: ModuleNotFoundError"),
+        ("def build():\n    raise SystemExit(3)\n", "SystemExit"),
+        ("def build():\n    return [1]\n", "returned list"),
+        ("def build(a):\n    return a\n", "takes 1 inputs"),
+        ("x = 1\n", "Define build()"),
+    ],
+)
+def test_a_broken_function_fails_with_its_line(folder, code, words):
+    failed = python(events(folder), "shop.n_v1", code)
+    assert (failed.result, failed.fault) == ("failed", "transform") and words in failed.error
+
+
+def test_a_passing_fault_is_retried_before_it_counts(folder):
+    code = (
+        "import pathlib, pyarrow as pa\n"
+        "def build():\n"
+        "    with open('tries', 'a') as log: log.write('x')\n"
+        "    if len(pathlib.Path('tries').read_text()) < 5: raise ConnectionError('reset')\n"
+        "    return pa.table({'n': [None]})\n"
+    )
+    shop, settings = events(folder), {"retries": 2, "retry_after": "1ms"}
+    assert "reset" in python(shop, "shop.n_v1", code, **settings).error
+    assert (folder / "tries").read_text() == "xxx"
+    ok(shop.publish("shop.n_v1"))
+    assert (folder / "tries").read_text() == "xxxxx"
+
+
+def test_a_load_that_overruns_is_stopped(folder):
+    shop = events(folder)
+    sql = "select sum(hash(range) % 2) as n from range(1000000000000)"
+    shop.files.product(
+        "shop.n_v1", [column("n", "integer")], sql=sql, settings={"timeout": "300ms"}
+    )
+    assert "stopped after 0.3 s" in shop.publish("shop.n_v1").error
+
+
+def test_a_source_takes_only_so_many_loads_at_once(folder):
+    shop = events(folder, timeout="200ms")
+    steps = []
+    with (
+        shop.ws.locks.hold("source shop.events", slots=2),
+        shop.ws.locks.hold("source shop.events", slots=2),
+    ):
+        assert shop.load("id,amount", "1,1", progress=steps.append).result == "failed"
+    assert "waiting for other loads of source events" in steps
+    ok(shop.publish(EVENTS))

@@ -1,0 +1,60 @@
+import pytest
+from sqlalchemy import text
+
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.state import audit
+from tests.support.meshes import NOW, empty_mesh
+
+
+@pytest.fixture
+def state(folder):
+    engine = Workspace.open(empty_mesh(folder).root, NOW).state
+    write_entries(engine, "é")
+    return engine
+
+
+def write_entries(engine, note):
+    with engine.begin() as connection:
+        for number in range(3):
+            audit.append(connection, "notice", f"table{number}", {"note": note, "at": NOW}, NOW)
+
+
+def change(engine, *statements):
+    with engine.begin() as connection:
+        for statement in statements:
+            connection.execute(text(statement))
+
+
+def test_a_sound_log_lists_and_verifies(state, dmesh):
+    listed = dmesh("audit", "--table", "table1", "--format", "json").json["entries"]
+    assert [(entry["number"], entry["details"]["note"]) for entry in listed] == [(2, "é")]
+    assert "no such entries" in dmesh("audit", "--since", "2027-01-01").out
+    assert dmesh("audit", "verify").code == 0
+
+
+@pytest.mark.parametrize(
+    ("statement", "fault"),
+    [
+        ("UPDATE audit_log SET details = 'x' WHERE number = 2", "Entry 2 was edited."),
+        ("DELETE FROM audit_log WHERE number = 1", "Entry 1 was removed."),
+        ("DELETE FROM audit_log WHERE number > 1", "Entries 2 to 3 were removed."),
+        ("UPDATE audit_head SET number = 2", "Entry 3 was not written by dmesh."),
+    ],
+)
+def test_an_edited_or_removed_entry_is_found(state, dmesh, statement, fault):
+    change(state, statement)
+    verified = dmesh("audit", "verify", "--format", "json")
+    assert verified.code == 1 and fault in verified.json["faults"]
+    assert dmesh("audit").code == 0
+
+
+def test_an_export_shows_a_chain_that_was_written_again(state, dmesh, write):
+    exported = dmesh("audit", "export").out
+    file = write("log.jsonl", exported.replace("\n", "\r\n").encode("utf-16"))
+    assert dmesh("audit", "verify", "--against", file).code == 0
+    change(state, "DELETE FROM audit_log", "DELETE FROM audit_head")
+    write_entries(state, "other")
+    assert dmesh("audit", "verify").code == 0
+    assert "rewritten" in dmesh("audit", "verify", "--against", file).out
+    cut = dmesh("audit", "verify", "--against", write("cut.jsonl", exported[:-20]))
+    assert cut.code == 2 and "cut.jsonl:3" in cut.err

@@ -1,0 +1,79 @@
+"""Publishing a test mesh's products without Dagster, and reading them back."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import count
+
+import duckdb
+from sqlalchemy import select
+
+from dmesh_dagster.pipeline.publish import publish
+from dmesh_dagster.pipeline.workspace import Workspace
+from tests.support.meshes import NOW, MeshFolder, column, empty_mesh
+
+EVENTS = "shop.events_v1"
+EVENTS_CONTRACT = "shop/events_v1.odcs.yaml"
+
+
+@dataclass
+class Publisher:
+    """Opens the mesh afresh for each step, as a new command would. Each load is a minute later."""
+
+    files: MeshFolder
+    key: str
+
+    def __post_init__(self):
+        self._minutes = count()
+
+    @property
+    def ws(self):
+        return Workspace.open(self.files.root, NOW)
+
+    @property
+    def home(self):
+        return self.files.root.parent / ".dmesh"
+
+    def tick(self):
+        return NOW + timedelta(minutes=next(self._minutes))
+
+    def publish(self, key=None, **options):
+        return publish(self.ws, key or self.key, **{"now": self.tick(), **options})
+
+    def load(self, *lines, **options):
+        """Publishes these lines of CSV, the header first."""
+        name = self.key.split(".")[1].rsplit("_v", 1)[0]
+        self.files.write(f"../{name}.csv", "".join(f"{line}\n" for line in lines))
+        return self.publish(**options)
+
+    def rows(self, select="*", key=None):
+        """As a consumer with plain DuckDB gets them."""
+        with duckdb.connect() as con:
+            con.execute(f"ATTACH '{self.home}/mesh.duckdb' AS m (READ_ONLY); SET TimeZone = 'UTC'")
+            return con.execute(f"SELECT {select} FROM m.{key or self.key} ORDER BY ALL").fetchall()
+
+    def state(self, table):
+        with self.ws.state.connect() as connection:
+            return connection.execute(select(table).order_by(*table.primary_key)).all()
+
+
+def event_columns(*more):
+    return [column("id", "integer", primaryKey=True), column("amount", "integer"), *more]
+
+
+def events(folder, *more, keys=None, **settings):
+    """A mesh of one product that nobody consumes: id, amount, and `more` columns."""
+    files = empty_mesh(folder)
+    files.product(EVENTS, event_columns(*more), csv="", settings=settings, **keys or {})
+    return Publisher(files, EVENTS)
+
+
+def broken(outcome):
+    """The rule, column and count of each blocking violation of a refused batch."""
+    assert outcome.result == "refused", outcome
+    errors = (each for each in outcome.report.violations if each.severity == "error")
+    return [(each.rule, each.column, each.count) for each in errors]
+
+
+def ok(outcome):
+    assert outcome.result == "published" and outcome.error is None, outcome
+    return outcome
