@@ -7,8 +7,9 @@ from duckdb.sqltypes import DuckDBPyType
 
 from dmesh_dagster.contracts.model import Column, DataType, Kind, Table
 from dmesh_dagster.engines.duckdb import Connection, one_row
-from dmesh_dagster.engines.sql import quote_name, quote_text
+from dmesh_dagster.engines.sql import matches, quote_name, quote_text
 from dmesh_dagster.engines.staging import typed_select
+from dmesh_dagster.engines.values.moments import NAIVE
 from dmesh_dagster.engines.values.numbers import respell
 from dmesh_dagster.onboarding.draft import Draft, DraftColumn
 from dmesh_dagster.onboarding.source import Source
@@ -66,6 +67,8 @@ def _type_text(draft: Draft, source: Source, types: Mapping[str, DuckDBPyType]) 
             _declare_json(con, texts, column)
         elif type.id != "bigint" and (found := find_spelling(con, texts, column.name, tried)):
             spellings[column.name] = found
+        elif type.id == "varchar" and source.holds == "text":
+            _query_strays(con, texts, draft, column)
     mark = _choose_mark(draft, source, spellings, types)
     for name, spelling in spellings.items():
         if spelling.type.kind is Kind.NUMBER:
@@ -104,14 +107,16 @@ def _choose_mark(
 
 def _declare_number(con: Connection, texts: str, column: DraftColumn, mark: str) -> None:
     plain = f"(SELECT trim({respell(quote_name(column.name), mark)}) AS n FROM {texts})"
-    whole, scale, scientific = one_row(
+    whole, scale, scientific, fractional = one_row(
         con,
         "SELECT max(length(split_part(n, '.', 1))), max(length(split_part(n, '.', 2))), "
-        f"bool_or(n ILIKE '%e%') FROM {plain}",
+        f"bool_or(n ILIKE '%e%'), bool_or(split_part(n, '.', 2) NOT IN ('', '0')) FROM {plain}",
     )
-    column.declare("logicalType", "number" if scale or scientific else "integer")
+    column.declare("logicalType", "number" if fractional or scientific else "integer")
+    if scale and column.kind == "integer":  # as pandas writes a column with a gap
+        column.guess("logicalType", "integer", "every value is whole")
     # Cents are exact, and so is a long whole part, which a float would round.
-    if not scientific and whole + scale <= 38 and (scale == 2 or (scale and whole > 12)):
+    if not scientific and whole + scale <= 38 and (scale == 2 or (fractional and whole > 12)):
         exact = f"decimal({18 if whole + scale < 16 else 38},{scale})"
         column.guess("physicalType", exact, f"no value has more than {scale} decimal places")
 
@@ -140,6 +145,21 @@ def _declare_json(con: Connection, texts: str, column: DraftColumn) -> None:
         column.declare("logicalType", "array" if found == {"["} else "object")
     else:
         column.declare("physicalType", "json")
+
+
+def _query_strays(con: Connection, texts: str, draft: Draft, column: DraftColumn) -> None:
+    """A total row or one mistyped cell turns a column of numbers or dates into text."""
+    cell = quote_name(column.name)
+    for what, shape in (("numbers", r"-?(?:0|[1-9]\d*)(?:[.,]\d+)?"), ("dates", NAIVE)):
+        fit, codes = matches(cell, shape), matches(cell, r"[\d ()+-]+")
+        counts = f"count_if({fit}), count_if(NOT {fit} AND NOT {codes}), count({cell})"
+        fitting, strays, filled = one_row(con, f"SELECT {counts} FROM {texts}")
+        if strays and fitting >= 0.75 * filled:
+            column.guess("logicalType", "string", f"not all its values are {what}")
+            draft.to_do.append(
+                f"{column.name} is drafted as text, though {fitting:,} of its {filled:,} values "
+                f"are {what}. If all should be, correct the rest and its logicalType."
+            )
 
 
 def _query_nulls(con: Connection, texts: str, draft: Draft, words: list[str]) -> None:

@@ -54,6 +54,7 @@ def test_no_personal_value_is_copied_or_shown(draft, write):
     [
         (["01234", "90210"], ",", {"kind": Kind.STRING}, {}),
         (["1", "NA"], ",", {"kind": Kind.INTEGER}, {"nulls": ["NA"]}),
+        (["1.0", "", "3.0"], ",", {"kind": Kind.INTEGER}, {"decimal": "."}),
         (["NA", "DE"], ",", {"kind": Kind.STRING}, {}),
         (["1.234", "2.345"], ",", {"kind": Kind.NUMBER, "scale": None}, {"decimal": "."}),
         (["1.234,50", "7,5"], ";", {"kind": Kind.NUMBER, "scale": 2}, {"decimal": ","}),
@@ -82,6 +83,11 @@ def test_what_is_ambiguous_is_left_to_confirm(draft, write):
     ran, _ = draft(write("orders.csv", "id,day,qty,land\n1,01/02/2026,NA,NA\n2,02/02/2026,3,DE\n"))
     assert "Confirm that day is dd/MM/yyyy, and not MM/dd/yyyy" in ran.out
     assert "'NA' means null in the text column land" in ran.out
+
+
+def test_a_stray_cell_is_pointed_out(draft, write):
+    ran, _ = draft(column_file(write, "1", "2", "3", "Total"))
+    assert "3 of its 4 values are numbers" in ran.out
 
 
 @pytest.mark.parametrize(
