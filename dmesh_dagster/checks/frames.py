@@ -85,7 +85,7 @@ def check_frame(
         return False
     passes = np.ones(len(frame), bool)
     passes[positions] = False
-    return pd.Series(passes, index=frame.index)
+    return pd.Series(passes, index=frame.index, dtype=bool)
 
 
 def _offenders(con: Connection, batch: Batch, rule: RowRule) -> Offenders:
@@ -116,8 +116,14 @@ def _wrong_values(con: Connection, batch: Batch, rule: ValueRule) -> Offenders:
     return list(zip(found["pos"].to_pylist(), found["text"].to_pylist(), strict=True))
 
 
+def _in_order(offender: tuple[int, str | None]) -> tuple[int, bool, str]:
+    """Of values that are equally frequent, the one that the SQL backend lists first."""
+    position, text = offender
+    return position, text is None, text or ""
+
+
 def _tally(offenders: Offenders) -> Tally:
-    texts = Counter(text for _, text in offenders)
+    texts = Counter(text for _, text in sorted(offenders, key=_in_order))
     positions = {position for position, _ in offenders}
     top = (ValueCount(text and text[:VALUE_LENGTH], n) for text, n in texts.most_common(TOP_VALUES))
     return Tally(len(positions), min(positions, default=None), tuple(top), len(texts))

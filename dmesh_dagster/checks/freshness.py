@@ -1,12 +1,13 @@
 """The age of a batch's newest value."""
 
+from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from dmesh_dagster.checks.literals import comparable, literal
 from dmesh_dagster.checks.rules import FreshnessRule
 from dmesh_dagster.contracts.durations import show_duration
-from dmesh_dagster.contracts.model import DataType, Kind
+from dmesh_dagster.contracts.model import DataType, Kind, Sla
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.duckdb import Connection
 from dmesh_dagster.engines.sql import quote_text
@@ -18,6 +19,16 @@ def latest_value(type: DataType, now: datetime) -> date:
     """The last value that is not in the future."""
     moment = (now + CLOCK_SKEW).astimezone(ZoneInfo(type.default_zone or "UTC"))
     return moment.date() if type.kind is Kind.DATE else moment
+
+
+def age_counter(sla: Sla, now: datetime) -> Callable[[datetime], timedelta]:
+    """Counts only business days, if the SLA says so. Raises ValueError if it says so wrongly."""
+    if not sla.custom:
+        return lambda moment: now - moment
+    from dmesh_dagster.mesh.promises import calendar_of  # slow to import, and seldom needed
+
+    calendar = calendar_of(sla)
+    return lambda moment: calendar.elapsed(moment, now)
 
 
 def staleness(con: Connection, batch: Batch, rule: FreshnessRule) -> str | None:
@@ -35,7 +46,7 @@ def staleness(con: Connection, batch: Batch, rule: FreshnessRule) -> str | None:
     promise = f"the contract promises at most {show_duration(rule.limit)}"
     if microseconds is None:
         return f"No row has a time that has passed, so the data has no age; {promise}."
-    age = rule.now - datetime.fromtimestamp(0, UTC) - timedelta(microseconds=microseconds)
+    age = rule.age(datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds))
     if age <= rule.limit:
         return None
     if rule.column.sensitive:  # the age would give the value away

@@ -40,7 +40,7 @@ def _all_present(values: list[str]) -> str:
 def select_repeats(batch: Batch, rule: UniqueRule, suspects: str | None = None) -> str:
     """Each row that repeats an earlier one. `suspects` queries the hashes that are worth a look."""
     names = ", ".join(key_names(rule))
-    narrowed = f"WHERE hash({names}) IN ({suspects})" if suspects else ""
+    narrowed = f"WHERE {key_hash(key_names(rule))} IN ({suspects})" if suspects else ""
     return (
         f"SELECT pos, text FROM ({select_keys(batch, rule)}) {narrowed}"
         f" QUALIFY row_number() OVER (PARTITION BY {names} ORDER BY pos) > 1"

@@ -9,7 +9,7 @@ from typing import Any
 from dmesh_dagster.checks import conditions
 from dmesh_dagster.checks.conditions import Condition
 from dmesh_dagster.checks.formats import ANY_TEXT, FORMATS
-from dmesh_dagster.checks.freshness import latest_value
+from dmesh_dagster.checks.freshness import age_counter, latest_value
 from dmesh_dagster.checks.groups import Groups, group_table
 from dmesh_dagster.checks.parts import Part, whole
 from dmesh_dagster.checks.rules import (
@@ -86,12 +86,10 @@ def _part_rules(table: Table, part: Part, check: str) -> Entries:
     def place(*keys: str) -> Place:
         return next((column.places[key] for key in keys if key in column.places), column.place)
 
-    in_key = len(part.lineage) == 1 and column.name in table.primary_key
     yield rule(conditions.of_type(column.type), name="type", place=place("logicalType"))
     if column.required:
-        name = "primaryKey" if in_key and "required" not in column.places else "required"
-        yield rule(conditions.IS_NULL, name=name, place=place(name))
-    is_key = in_key and len(table.primary_key) == 1
+        yield rule(conditions.IS_NULL, name="required", place=place("required", "primaryKey"))
+    is_key = len(part.lineage) == 1 and table.primary_key == (column.name,)
     if column.unique or is_key:
         name = "primaryKey" if is_key else "unique"
         yield UniqueRule(
@@ -162,7 +160,8 @@ def _quality_rules(
         title = quality.name or quality.id or quality.description
         yield QueryRule(query=quality.query or "", title=title, part=owner, **rule)
     elif quality.metric is Metric.DUPLICATE_VALUES:
-        yield UniqueRule(parts=parts, complaint=_REPEATED, **rule | {"label": _label(parts)})
+        rule["label"] = _label(parts)
+        yield UniqueRule(parts=parts, complaint=_REPEATED, **rule)
     else:
         yield _value_rule(parts[0], _metric_condition(quality, parts[0].column.type), **rule)
 
@@ -216,7 +215,14 @@ def _freshness(table: Table, sla: Sla, groups: Groups, now: datetime) -> Entries
             "label": column.name,
             "place": sla.place,
         }
-        yield FreshnessRule(name="freshness", column=column, limit=sla.duration, now=now, **rule)
+        try:
+            age = age_counter(sla, now)
+        except ValueError as error:
+            yield Unenforced(sla.place, f"Its calendar cannot be read: {error}")
+            return
+        yield FreshnessRule(
+            name="freshness", column=column, limit=sla.duration, now=now, age=age, **rule
+        )
         latest = latest_value(column.type, now)
         future = conditions.bound(">", "in the future", latest, column.type)
         yield _value_rule(whole(column), future, name="future", severity=Severity.WARNING, **rule)

@@ -1,5 +1,6 @@
 """The kinds of rule. Each becomes one check of the pandera schema."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Self
@@ -90,3 +91,4 @@ class FreshnessRule(Rule):
     column: Column
     limit: timedelta
     now: datetime
+    age: Callable[[datetime], timedelta]  # of a value, in the time that the SLA counts

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 import pandera.pandas as pa
-from pandera.api.base.schema import BaseSchemaBackend
+from pandera.backends.base import BaseSchemaBackend
 from pandera.config import ValidationDepth, config_context
 
 from dmesh_dagster.checks.conditions import IS_NULL

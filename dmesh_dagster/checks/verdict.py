@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -42,15 +42,17 @@ class Tally:
 
 
 def violation(table: Table, rule: Rule, message: str, **details: Any) -> Violation:
-    return Violation(
+    plain = Violation(
         table=table.name,
         column=rule.label,
         rule=rule.name,
+        severity=rule.severity,
+        count=None,
         message=message,
         check=rule.check,
         place=rule.place,
-        **{"severity": rule.severity, "count": None} | details,
     )
+    return replace(plain, **details)
 
 
 def tolerates(rule: Rule) -> bool:
