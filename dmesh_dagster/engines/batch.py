@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from dmesh_dagster.contracts.model import Scalar
+
 
 @dataclass(frozen=True)
 class Field:
@@ -15,6 +17,15 @@ class Field:
     nested: bool = False  # `raw` can hold more than `value` does: TRY_CAST(raw AS JSON) has it all
     # Advice on a value that does not fit, such as the setting that would read it. Never quotes it.
     hint: Callable[[str], str | None] = lambda text: None
+
+
+@dataclass(frozen=True)
+class Window:
+    """The values of one column that a load is about."""
+
+    column: str
+    start: Scalar
+    end: Scalar | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

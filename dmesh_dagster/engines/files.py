@@ -25,6 +25,11 @@ _TEXT_FORMATS = {"csv": "csv", "tsv": "csv", "json": "json", "jsonl": "json", "n
 class DataFile:
     path: Path
     name: str  # as messages show it
+    suffix: str = ""  # the format that its own name claims
+
+    @classmethod
+    def called(cls, path: Path, name: str) -> "DataFile":
+        return cls(path, name, Path(name.lower().removesuffix(".gz")).suffix[1:])
 
 
 def read_files(
@@ -55,7 +60,7 @@ def find_files(patterns: Iterable[Path | str], folder: Path = Path()) -> list[Da
             cause = "The folder holds no files." if whole.is_dir() else cause
             raise DmeshError(cause, file=whole.resolve())
         found |= dict.fromkeys(path.resolve() for path in paths)
-    return [DataFile(path, location(path)) for path in found]
+    return [DataFile.called(path, location(path)) for path in found]
 
 
 def is_data(name: str) -> bool:
@@ -106,15 +111,15 @@ def open_file(
             from dmesh_dagster.engines.formats.excel import read_excel
 
             return read_excel(con, path, name, folded_names(table), options)
-        is_json = _text_format(name, head, options) == "json"
+        is_json = _text_format(file, head, options) == "json"
         text = encoding.as_utf8(con, path, name, options.encoding, lines=not is_json)
         if is_json:
             return read_records(con, text, table, options)
         return read_delimited(con, text, folded_names(table), options)
 
 
-def _text_format(name: str, head: bytes, options: ReadOptions) -> str:
-    suffix = Path(name.lower().removesuffix(".gz")).suffix[1:]
+def _text_format(file: DataFile, head: bytes, options: ReadOptions) -> str:
+    name, suffix = file.name, file.suffix
     if suffix == "parquet":
         raise DmeshError("The file is empty or damaged, or is not Parquet.", file=name)
     if not head:

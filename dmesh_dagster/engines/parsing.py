@@ -12,7 +12,7 @@ from pathlib import Path
 
 import duckdb
 
-from dmesh_dagster.contracts.model import Column, Table
+from dmesh_dagster.contracts.model import Column, DataType, Table
 from dmesh_dagster.engines.batch import Batch, Field
 from dmesh_dagster.engines.columns import match_columns, undeclared
 from dmesh_dagster.engines.duckdb import Connection, explained, one_row, scratch_file
@@ -23,7 +23,7 @@ from dmesh_dagster.engines.sql import matches
 from dmesh_dagster.engines.staging import parquet_relation, write_fields, written_fields
 from dmesh_dagster.engines.types import MOMENTS, NESTED, NUMBERS, sql_type
 from dmesh_dagster.engines.values.hints import hint_for_cell
-from dmesh_dagster.engines.values.nested import json_text, parse_json
+from dmesh_dagster.engines.values.nested import exact_digits, json_text, parse_json
 from dmesh_dagster.engines.values.numbers import DOUBTFUL
 from dmesh_dagster.engines.values.text import parse_text
 from dmesh_dagster.errors import DmeshError
@@ -47,8 +47,8 @@ class Part:
         fields = {}
         for column in table.columns:
             if column.name in found:
-                cell = rows.cells[found[column.name]]
-                fields[column.name] = _field(cell, rows, column, spellings.get(column.name))
+                spelling = spellings.get(column.name)
+                fields[column.name] = _field(rows, found[column.name], column.type, spelling)
             elif rows.json:
                 absent = f"NULL::{sql_type(column.type)}"
                 fields[column.name] = Field(
@@ -149,19 +149,21 @@ def locator(counts: Sequence[int], places: Sequence[Callable[[int], str]]) -> Ca
     return locate
 
 
-def _field(cell: str, rows: Rows, column: Column, spelling: str | None) -> Field:
-    type = column.type
-    if type.kind in NESTED:
-        json = cell if rows.json else f"TRY_CAST({cell} AS JSON)"
-        raw, value = cell, parse_json(json, type)
+def _field(rows: Rows, index: int, type: DataType, spelling: str | None) -> Field:
+    cell = rows.cells[index]
+    raw = json_text(cell) if rows.json and type.kind not in NESTED else cell
+    if type.kind in NUMBERS:
+        value = parse_text(raw, type, spelling)
+        if spelling is None and rows.delimiter != ",":
+            value = f"CASE WHEN NOT {matches(raw, f' *{DOUBTFUL} *')} THEN {value} END"
+        if rows.numeric and value != (plain := parse_text(raw, type)):
+            value = f"if({rows.numeric[index]}, {plain}, {value})"
     elif rows.json:
-        raw, value = json_text(cell), parse_json(cell, type, spelling)
-        if spelling and type.kind in NUMBERS:  # a JSON number has only one spelling
-            value = f"if(json_type({cell}) = 'VARCHAR', {value}, {parse_json(cell, type)})"
+        value = parse_json(cell, type, spelling)
+    elif type.kind in NESTED:
+        value = parse_json(exact_digits(f"TRY_CAST({cell} AS JSON)", type), type)
     else:
-        raw, value = cell, parse_text(cell, type, spelling)
-        if type.kind in NUMBERS and spelling is None and rows.delimiter != ",":
-            value = f"CASE WHEN NOT {matches(cell, f' *{DOUBTFUL} *')} THEN {value} END"
+        value = parse_text(cell, type, spelling)
     return Field(
         raw,
         value,
@@ -181,16 +183,19 @@ def _infer(
         f"SELECT DISTINCT raw FROM ({misfits} LIMIT {100 * _SAMPLE}) LIMIT {_SAMPLE}"
     )
     values = [text for (text,) in sample.fetchall()]
-    cells = [
-        Cells(
-            part.source.relation,
-            part.batch(table, {}).fields[column.name].raw,
-            part.source.delimiter,
-        )
-        for part in parts
-        if isinstance(part.source, Rows)
-    ]
+    cells = [_cells(part.source, column, table) for part in parts if isinstance(part.source, Rows)]
     return infer(con, column, cells, values)
+
+
+def _cells(rows: Rows, column: Column, table: Table) -> Cells:
+    """The column's cells that are text, and so can be spelled in several ways."""
+    index = match_columns(rows.names, table).get(column.name)
+    if index is None:
+        return Cells(rows.relation, "NULL::VARCHAR", rows.delimiter)
+    text = json_text(rows.cells[index]) if rows.json else rows.cells[index]
+    if rows.numeric and column.type.kind in NUMBERS:
+        text = f"CASE WHEN NOT {rows.numeric[index]} THEN {text} END"
+    return Cells(rows.relation, text, rows.delimiter)
 
 
 def _doubted(field: Field, column: Column, doubt: str) -> Field:

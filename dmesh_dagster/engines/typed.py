@@ -15,7 +15,7 @@ from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.engines.types import NESTED, NUMBERS, integer_range, sql_type
 from dmesh_dagster.engines.values.hints import hint_for_value
 from dmesh_dagster.engines.values.moments import in_zone, needs_offset
-from dmesh_dagster.engines.values.nested import json_field, parse_json
+from dmesh_dagster.engines.values.nested import exact_digits, json_field, parse_json
 from dmesh_dagster.engines.values.numbers import within_width
 from dmesh_dagster.engines.values.text import parse_text
 
@@ -63,7 +63,7 @@ def typed_field(raw: str, given: DuckDBPyType, type: DataType, *, strict: bool) 
         return json_field(raw, type)
     if type.kind in NESTED:
         json = f"to_json({raw})" if given.id in _CONTAINERS else f"TRY_CAST({raw}::VARCHAR AS JSON)"
-        return Field(raw, parse_json(json, type), nested=True, hint=hint)
+        return Field(raw, parse_json(exact_digits(json, type), type), nested=True, hint=hint)
     if (exact := _lossless(raw, given, type, strict)) is not None:
         return Field(raw, exact, exact=True)
     return Field(raw, _checked(raw, given, type), hint=hint)

@@ -49,14 +49,16 @@ def _typed(con: Connection, texts: Sequence[Rows], options: ReadOptions) -> str:
     if not names:
         raise DmeshError("The file has no records, so its columns are unknown.", file=texts[0].file)
     relation = parquet_relation([_copy_text(con, rows, names) for rows in texts])
-    delimiters = {rows.delimiter for rows in texts}
+    # A workbook's own numbers are plain, whatever `decimal` says of its text.
+    delimiters = {"," if rows.numeric else rows.delimiter for rows in texts}
+    mark = None if any(rows.numeric for rows in texts) else options.decimal
     columns = []
     for index, name in enumerate(names.values()):
         cell = f"c{index}"
         if texts[0].json:
             value = _json_column(con, relation, cell)
         else:
-            value = _text_column(con, relation, cell, options.decimal, delimiters)
+            value = _text_column(con, relation, cell, mark, delimiters)
         columns.append(f"{value} AS {quote_name(name)}")
     return f"(SELECT {', '.join(columns)} FROM {relation})"
 
@@ -98,12 +100,12 @@ def _text_column(
         marks = []
     else:
         marks = [None, ","] if delimiters == {";"} else [None]
-    found = (_number(con, relation, cell, each) for each in marks)
+    found = (number_column(con, relation, cell, each) for each in marks)
     number = next(filter(None, found), None)
     return number or _boolean(con, relation, cell) or _moment(con, relation, cell, cell)
 
 
-def _number(con: Connection, relation: str, cell: str, mark: str | None) -> str | None:
+def number_column(con: Connection, relation: str, cell: str, mark: str | None = None) -> str | None:
     text = numbers.respell(cell, mark) if mark else cell
     # No leading zero and no plus: those are codes and telephone numbers.
     if _always(con, relation, cell, matches(text, r"0|-?[1-9]\d{0,17}")):
@@ -147,5 +149,5 @@ def _json_column(con: Connection, relation: str, cell: str) -> str:
     """JSON says which values are strings, and a string of digits stays one."""
     if _always(con, relation, cell, f"{cell}[1] IN ('[', '{{')"):
         return f"CAST({cell} AS JSON)"
-    plain = _number(con, relation, cell, None) or _boolean(con, relation, cell)
+    plain = number_column(con, relation, cell) or _boolean(con, relation, cell)
     return plain or _moment(con, relation, cell, json_text(cell))

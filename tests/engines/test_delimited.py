@@ -35,6 +35,7 @@ CLEAN = "id,v\n1,Müller\n2,b\n"
         "id\n" + CLEAN,
         "id,v\n\n1,Müller\n  \n,\n,,,\n2,b\n\n\x1a",
         ' ID , "V"\n1,Müller\n2,b\n',
+        'id, v\n1, Müller\n2, "b"\n',
         "v,id\nMüller,1\nb,2\n",
         "id,v,\n1,Müller,\n2,b,\n",
         "id,v,,\n1,Müller\n2,b\n",

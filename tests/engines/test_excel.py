@@ -22,6 +22,15 @@ def test_cells_are_read_as_shown(con, read):
     assert batch.locate(0) == "book.xlsx, sheet Data, row 5"
 
 
+def test_only_text_has_a_spelling(con, read):
+    content = workbook(Data=[["v"], [1.234], ["1.234"]])
+    assert values(con, read(content, table(v="number"), "a.xlsx"), "v") == [1.234, Misfit("1.234")]
+    assert values(con, read(content, table(v="number"), "a.xlsx", decimal=","), "v") == [
+        1.234,
+        1234,
+    ]
+
+
 def test_an_error_cell_is_no_null(con, read):
     batch = read(workbook(Data=[["id", "v"], ["#DIV/0!", None]]), TABLE, "book.xlsx")
     assert values(con, batch, "id") == [Misfit("#DIV/0!")]

@@ -61,13 +61,14 @@ def test_any_key(con, read, key):
         ('{"id": 1}\nsecret\n{"id": 2}\n', 2, "not valid JSON"),
         ('[{"id": 1},\n{"id": 2}', 2, "cut off"),
         ('[{"id": 1},\n{"id": 2},', 2, "cut off"),
+        ('[{"id": 1},\n]', 2, "comma"),
         ('[{"id": 1}]\n[{"id": 2}]', 2, "not valid JSON"),
         ('[{"id": 1},\n"secret"]', 2, "not an object"),
         ('{"id": 1}\nnull\n', 2, "not an object"),
         ('{"id": 1}\n{"id": 2, "id": 3}', 2, "'id' twice"),
         ('{"v": "' + "x" * 2**25 + '"}', 1, "limit of 8 MiB"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_broken_file_is_refused(read, content, line, words):
     with pytest.raises(DmeshError, match=words) as refused:

@@ -15,6 +15,7 @@ from dmesh_dagster.errors import DmeshError
 from tests.support.reading import Misfit, column, of, table, values
 
 MONEY = of("number", precision=10, scale=2)
+WIDE = of("number", precision=30, scale=20)
 TEN = datetime(2026, 1, 2, 10, tzinfo=UTC)
 POINT = of("object", fields=(column("x", "integer"),))
 
@@ -58,6 +59,11 @@ POINT = of("object", fields=(column("x", "integer"),))
         ("'nonsense'", POINT, Misfit("nonsense")),
         ("[0.1::FLOAT]", of("vector", bits=32), [np.float32(0.1)]),
         ("MAP {'a': 1}", of("map", items=column("v", "integer")), {"a": 1}),
+        (
+            "[0.12345678901234567891]",
+            of("array", items=column("n", WIDE)),
+            [Decimal("0.12345678901234567891")],
+        ),
         ("[1]", "any", "[1]"),
         ("NULL", "date", None),
         ("NULL", POINT, None),

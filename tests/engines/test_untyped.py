@@ -57,6 +57,10 @@ def test_a_dialect_is_found_with_no_contract(source):
     assert source("a.csv", content, nulls=["NA"], decimal=",").fetchall()[0] == (1, 1.5, 1234)
 
 
+def test_decimal_commas_are_no_delimiters(source):
+    assert source("a.csv", "id;v\n0;1.234,50\n1;7,5\n").fetchall() == [(0, 1234.5), (1, 7.5)]
+
+
 def test_json_keeps_its_strings(source):
     record = {"n": 1, "zip": "12345", "flag": "true", "on": "2026-01-02", "tags": ["a"], "b": True}
     read = source("a.jsonl", json.dumps(record))

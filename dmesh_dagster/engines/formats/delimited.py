@@ -25,6 +25,7 @@ from dmesh_dagster.errors import DmeshError
 
 _DELIMITERS = ",;\t|"
 MAX_COLUMNS = 10_000
+_SPACED = f"The space after each delimiter was left out. To keep it, set {setting('delimiter')}."
 _HEAD_BYTES = 2**20
 _QUICK_WALK = 20_000  # rows
 
@@ -34,11 +35,13 @@ class _Layout:
     delimiter: str
     names: list[str]
     head: list[str]  # the lines down to the end of the header
+    spaced: bool  # a space follows every delimiter, and is no part of the cell
 
 
 def read_delimited(con: Connection, text: Text, declared: set[str], options: ReadOptions) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES + _HEAD_BYTES))
     layout = _layout(text, declared, options)
+    notes = text.notes + (_SPACED,) * layout.spaced
 
     @cache
     def line_count() -> int:
@@ -55,13 +58,14 @@ def read_delimited(con: Connection, text: Text, declared: set[str], options: Rea
 
     def rows(path: Path, delimiter: str, skip: int) -> Rows:
         scanned = scan(con, path, layout.names, text.file, locate, options, delimiter, skip)
-        return replace(scanned, delimiter=layout.delimiter, notes=text.notes)
+        return replace(scanned, delimiter=layout.delimiter, notes=notes)
 
     def reread() -> Rows:
         return rows(write_regular(con, _regular_records(text, layout)), ",", 0)
 
-    if len(layout.head) > 1 and any('"' in line or "\r" in line for line in layout.head):
-        return reread()  # DuckDB's count of the lines to skip could differ from ours
+    # Under a title with quotes or CR, DuckDB's count of the lines to skip could differ from ours.
+    if layout.spaced or (len(layout.head) > 1 and re.search(r'"|\r', "".join(layout.head))):
+        return reread()
     try:
         return replace(rows(text.path, layout.delimiter, len(layout.head)), reread=reread)
     except duckdb.Error:
@@ -129,14 +133,15 @@ def _layout(text: Text, declared: set[str], options: ReadOptions) -> _Layout:
             lines[1:],
         )
 
-    def attempt(delimiter: str) -> tuple[tuple[int, float, int], _Layout]:
+    def attempt(delimiter: str) -> tuple[tuple[int, int, int], _Layout]:
         starts = [_first_record(lines[index:], delimiter) for index in range(len(lines))]
         records = [cells for cells, _ in starts]
         index, named = find_header(records[:1] if options.header_line else records, declared)
         names, length = starts[index] if starts else ([], 0)
         widths = Counter(len(cells) for cells in records[index:] if cells)
-        regular = widths[len(names)] / widths.total() if len(names) > 1 else 0
-        layout = _Layout(delimiter, names, skipped + lines[: index + length])
+        regular = widths[len(names)] if len(names) > 1 else 0
+        spaced = not options.delimiter and _is_spaced(lines[index:], delimiter)
+        layout = _Layout(delimiter, names, skipped + lines[: index + length], spaced)
         return (named, regular, len(names)), layout
 
     layout = max(map(attempt, delimiters), key=lambda attempt: attempt[0])[1]
@@ -149,6 +154,11 @@ def _layout(text: Text, declared: set[str], options: ReadOptions) -> _Layout:
     return layout
 
 
+def _is_spaced(lines: list[str], delimiter: str) -> bool:
+    bare = re.sub(r'"[^"]*"', "x", "".join(lines))
+    return f"{delimiter} " in bare and not re.search(rf"{re.escape(delimiter)}[^ \r\n]", bare)
+
+
 def _first_record(lines: list[str], delimiter: str) -> tuple[list[str], int]:
     """The record that starts on the first line, and its lines. A title may hold a stray quote."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
@@ -159,7 +169,12 @@ def _records(text: Text, layout: _Layout, *, strict: bool) -> Iterator[tuple[int
     """Each row, with the line that it starts on."""
     above = len(layout.head)
     with text.path.open(encoding="utf-8", newline="") as stream:
-        reader = csv.reader(islice(stream, above, None), delimiter=layout.delimiter, strict=strict)
+        reader = csv.reader(
+            islice(stream, above, None),
+            delimiter=layout.delimiter,
+            skipinitialspace=layout.spaced,
+            strict=strict,
+        )
         line = above + 1
         try:
             for cells in reader:

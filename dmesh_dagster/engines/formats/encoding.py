@@ -88,7 +88,11 @@ def as_utf8(con: Connection, path: Path, file: str, encoding: str | None, *, lin
 
     head = next(chunks(path, file), b"")
     known = marked_encoding(head) or encoding
-    if known is None and b"\0" in head[:1024]:
+    if (
+        known is None
+        and b"\0" in head[:1024]
+        and "\ufffd" in head[:1028].decode(errors="replace")[:-4]
+    ):
         raise DmeshError(
             "This is not a file that dmesh can read.",
             fix="Give it CSV, JSON, JSON Lines, Parquet or Excel, plain or gzipped.",

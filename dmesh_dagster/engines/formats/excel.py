@@ -10,7 +10,7 @@ from dmesh_dagster.engines.duckdb import Connection
 from dmesh_dagster.engines.formats.delimited import scan, write_regular
 from dmesh_dagster.engines.formats.header import HEADER_WITHIN, find_header
 from dmesh_dagster.engines.formats.rows import Rows
-from dmesh_dagster.engines.formats.workbooks import Sheet, sheets_of
+from dmesh_dagster.engines.formats.workbooks import NUMBER, Sheet, sheets_of
 from dmesh_dagster.engines.options import ReadOptions, setting
 from dmesh_dagster.errors import DmeshError
 
@@ -38,7 +38,14 @@ def read_excel(
     def locate(position: int, count: object) -> str:
         return f"{file}, sheet {sheet.name}, row {numbers[position]}"
 
-    return replace(scan(con, regular, names, file, locate, options), notes=sheet.notes)
+    rows = scan(con, regular, [name.lstrip(NUMBER) for name in names], file, locate, options)
+    return replace(
+        rows,
+        cells=tuple(f"ltrim({cell}, '{NUMBER}')" for cell in rows.cells),
+        numeric=tuple(f"prefix({cell}, '{NUMBER}')" for cell in rows.cells),
+        delimiter="",
+        notes=sheet.notes,
+    )
 
 
 def _choose(sheets: list[Sheet], declared: set[str], options: ReadOptions) -> Sheet:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TextIO
 
 import duckdb
 
-from dmesh_dagster.contracts.model import DataType, Table
+from dmesh_dagster.contracts.model import Table
 from dmesh_dagster.engines.columns import fold, folded_names, match_columns
 from dmesh_dagster.engines.duckdb import Connection, describe_error, one_row
 from dmesh_dagster.engines.formats.delimited import MAX_COLUMNS
@@ -17,11 +17,10 @@ from dmesh_dagster.engines.formats.encoding import Text
 from dmesh_dagster.engines.formats.rows import MAX_ROW_BYTES, TOO_LONG, Rows
 from dmesh_dagster.engines.options import ReadOptions
 from dmesh_dagster.engines.sql import quote_files, quote_text
-from dmesh_dagster.engines.values.nested import json_text, member
+from dmesh_dagster.engines.values.nested import exact_digits, json_text, member
 from dmesh_dagster.errors import DmeshError
 
 _SPACE = re.compile(r"[ \t\r\n]*")
-_DOUBLE_DIGITS = 15
 
 
 def read_records(con: Connection, text: Text, table: Table | None, options: ReadOptions) -> Rows:
@@ -53,16 +52,15 @@ def read_records(con: Connection, text: Text, table: Table | None, options: Read
     if layout != "array" and not folded_names(table) & set(map(fold, names)):
         rows = _unwrapped(con, rows, text)
     found = match_columns(rows.names, table, text.file) if table else {}
-    wide = {
-        found.get(column.name) for column in (table.columns if table else ()) if _wide(column.type)
-    }
+    types = {found.get(column.name): column.type for column in (table.columns if table else ())}
     cells = [
-        member(_long_numbers_quoted("json") if index in wide else "json", name)
+        member(exact_digits("json", types[index]) if index in types else "json", name)
         for index, name in enumerate(rows.names)
     ]
     if nulls := ", ".join(map(quote_text, options.nulls)):
         cells = [f"CASE WHEN {json_text(cell)} NOT IN ({nulls}) THEN {cell} END" for cell in cells]
-    return replace(rows, cells=tuple(cells))
+    numeric = tuple(f"json_type({cell}) <> 'VARCHAR'" for cell in cells)
+    return replace(rows, cells=tuple(cells), numeric=numeric)
 
 
 def _keys(con: Connection, relation: str, text: Text) -> tuple[str, ...]:
@@ -121,20 +119,6 @@ def _unwrapped(con: Connection, rows: Rows, text: Text) -> Rows:
     )
 
 
-def _wide(type: DataType) -> bool:
-    parts = (*type.fields, type.items)
-    return (type.precision or 0) > _DOUBLE_DIGITS or any(
-        part and _wide(part.type) for part in parts
-    )
-
-
-def _long_numbers_quoted(record: str) -> str:
-    """DuckDB reads a JSON fraction as a double. As a string it keeps every digit."""
-    token = r'("(?:[^"\\]|\\.)*")|(-?\d+\.\d+(?:[eE][+-]?\d+)?)'
-    marked = rf"regexp_replace({record}::VARCHAR, '{token}', '\1' || chr(1) || '\2' || chr(1), 'g')"
-    return f"""replace(replace({marked}, chr(1) || chr(1), ''), chr(1), '"')"""
-
-
 def _require_object(record: Any, file: str, line: int) -> None:
     if not isinstance(record, tuple):
         raise DmeshError(
@@ -161,6 +145,8 @@ def _walk(text: Text) -> Iterator[tuple[int, Any]]:
             yield cursor.line, cursor.record()
             if in_array and not cursor.take(","):
                 break
+            if cursor.peek() == "]":
+                raise cursor.fault("is missing: JSON allows no comma before the closing bracket.")
         if (in_array and not cursor.take("]")) or cursor.peek():
             raise cursor.fault("is not valid JSON." if cursor.peek() else "is cut off.")
 

@@ -21,6 +21,8 @@ class Rows:
     names: tuple[str, ...]
     cells: tuple[str, ...]  # SQL for the column of each name: text, or else JSON
     locate: Locate
+    # Where a format has numbers of its own, with one spelling, SQL for whether each cell is one.
+    numeric: tuple[str, ...] = ()
     json: bool = False
     delimiter: str = ","
     notes: tuple[str, ...] = ()

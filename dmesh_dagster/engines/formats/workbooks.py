@@ -20,6 +20,7 @@ from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from dmesh_dagster.errors import DmeshError
 
+NUMBER = "\x01"  # starts a cell that is a fraction, and not text that looks like one
 _NO_RESULT = re.compile(rb"</f>(?:<v ?/>|<v></v>|</c>)")
 
 
@@ -97,9 +98,9 @@ def _xlsx_rows(sheet: Any, formulas: Any) -> Iterator[list[str]]:
 def _xlsx_cell(cell: Any) -> str:
     if isinstance(cell.value, str):
         return unescape(cell.value)
-    text = _spelled(cell.value)
-    padded = text.isdigit() and re.fullmatch("0+", cell.number_format)
-    return text.zfill(len(cell.number_format)) if padded else text
+    if type(cell.value) is int and re.fullmatch("0+", cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))
+    return _spelled(cell.value)
 
 
 def _rows(book: CalamineWorkbook, name: str) -> Iterator[list[str]]:
@@ -114,7 +115,8 @@ def _spelled(cell: Any) -> str:
         if cell.is_integer() and abs(cell) < 2**53:
             return str(int(cell))
         # A formula's 0.30000000000000004 is 0.3 on the screen, and in the sheet's own CSV.
-        return f"{cell:.15g}" if float(f"{cell:.15g}") == float(f"{cell:.12g}") else repr(cell)
+        noisy = float(f"{cell:.15g}") == float(f"{cell:.12g}")
+        return NUMBER + (f"{cell:.15g}" if noisy else repr(cell))
     if isinstance(cell, timedelta):
         minutes, seconds = divmod(round(cell.total_seconds()), 60)
         return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"

@@ -7,7 +7,7 @@ from dmesh_dagster.engines.options import setting
 from dmesh_dagster.engines.types import MOMENTS, NUMBERS
 from dmesh_dagster.engines.values import moments, numbers
 
-_NULL_WORDS = {"", "na", "n/a", "#n/a", "n.a.", "null", "none", "nil", "nan", "nat", "<na>"} | {
+NULL_WORDS = {"", "na", "n/a", "#n/a", "n.a.", "null", "none", "nil", "nan", "nat", "<na>"} | {
     "-", "--", "–", "—", ".", "?", r"\n", "(null)", "missing", "unknown",
 }  # fmt: skip
 
@@ -15,11 +15,17 @@ _NULL_WORDS = {"", "na", "n/a", "#n/a", "n.a.", "null", "none", "nil", "nan", "n
 def hint_for_cell(text: str, type: DataType) -> str | None:
     """For a cell of a text file, which the settings of a source can change the reading of."""
     text = text.strip()
-    if text.lower() in _NULL_WORDS:
+    if text.lower() in NULL_WORDS:
         return f"If it means null, list it under {setting('nulls')}."
     spelled = any(re.fullmatch(numbers.shape(mark), text) for mark in ".,")
     if type.kind in NUMBERS and spelled and not re.fullmatch(numbers.PLAIN, text):
         return f"If its marks are misread, set {setting('decimal')} to '.' or ','."
+    if re.fullmatch(r"#[A-Z/0]+[!?]", text):
+        return "It is the error of a spreadsheet's formula."
+    if type.kind in NUMBERS and not spelled and re.search(r"\d", text):
+        return "Write only the number: no unit, currency, percent sign or brackets."
+    if type.kind in MOMENTS and re.fullmatch(r"\d{5}(\.\d+)?", text):
+        return "It may be a spreadsheet's day number. Format the column as a date, and save again."
     return hint_for_value(text, type)
 
 

@@ -9,6 +9,8 @@ from dmesh_dagster.engines.types import LISTS, MOMENTS, NESTED, item_type, key_t
 from dmesh_dagster.engines.values.hints import hint_for_value
 from dmesh_dagster.engines.values.text import parse_text
 
+_DOUBLE_DIGITS = 15
+
 
 def member(json: str, key: str) -> str:
     """The JSON under a key of any spelling; NULL when it is absent or null."""
@@ -27,13 +29,26 @@ def json_text(json: str) -> str:
     return f"json_extract_string({json}, '$')"
 
 
+def exact_digits(json: str, type: DataType) -> str:
+    """DuckDB reads a JSON fraction as a double. For a wider decimal, fractions become strings."""
+    if not _wide(type):
+        return json
+    token = r'("(?:[^"\\]|\\.)*")|(-?\d+\.\d+(?:[eE][+-]?\d+)?)'
+    marked = rf"regexp_replace({json}::VARCHAR, '{token}', '\1' || chr(1) || '\2' || chr(1), 'g')"
+    return f"""replace(replace({marked}, chr(1) || chr(1), ''), chr(1), '"')::JSON"""
+
+
+def _wide(type: DataType) -> bool:
+    parts = (part.type for part in (*type.fields, type.items) if part)
+    return (type.precision or 0) > _DOUBLE_DIGITS or any(map(_wide, parts))
+
+
 def json_field(json: str, type: DataType) -> Field:
     """How to read any JSON expression: a whole cell, or one part of it."""
     json, nested = without_null(json), type.kind in NESTED
     raw = json if nested else json_text(json)
-    return Field(
-        raw, parse_json(json, type), nested=nested, hint=partial(hint_for_value, type=type)
-    )
+    value = parse_json(exact_digits(json, type), type)
+    return Field(raw, value, nested=nested, hint=partial(hint_for_value, type=type))
 
 
 def parse_json(json: str, type: DataType, spelling: str | None = None) -> str:

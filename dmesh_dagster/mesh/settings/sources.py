@@ -6,12 +6,34 @@ from pydantic import Field, PositiveInt, model_validator
 
 from dmesh_dagster.mesh.settings.base import Settings
 
+_OF_FILES = ("nulls", "format", "delimiter", "encoding", "decimal", "sheet", "header_line")
+
+
+class S3Settings(Settings):
+    """What is left out comes from the AWS environment variables, profile or role."""
+
+    endpoint: str | None = None
+    """The URL of a store other than Amazon's."""
+    region: str | None = None
+    access_key_id: str | None = None
+    secret_access_key: str | None = None
+
 
 class SourceSettings(Settings):
-    path: str
-    """A file, a folder or a glob, relative to domain.yaml."""
+    path: str | None = None
+    """A file, a folder or a glob: relative to domain.yaml, or s3://bucket/key."""
+    postgres: str | None = None
+    """A PostgreSQL connection URI. Keep its password in a ${VARIABLE}."""
+    duckdb: str | None = None
+    """A DuckDB file, relative to domain.yaml."""
+    table: str | None = None
+    """The table or view of the database, spelled as in its SQL."""
+    query: str | None = None
+    """In place of `table`, one SELECT in the database's dialect."""
     function: str | None = None
     """When `path` is a .py file, the function in it that returns a DataFrame or an Arrow table."""
+    s3: S3Settings = S3Settings()
+    """How to reach an s3:// path."""
     concurrency: PositiveInt = 2
     """How many loads may read the source at once."""
     nulls: tuple[str, ...] = ()
@@ -26,11 +48,19 @@ class SourceSettings(Settings):
     """The decimal mark of every number."""
     sheet: str | None = None
     """The sheet of a workbook. The default is the one that has the table."""
-    header_line: int | None = Field(default=None, ge=1)
+    header_line: PositiveInt | None = None
     """The line that names the columns, from 1."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
-        if self.path.endswith(".py") != bool(self.function):
+        if sum(map(bool, (self.path, self.postgres, self.duckdb))) != 1:
+            raise ValueError("A source has one of `path`, `postgres` and `duckdb`.")
+        if self.path is None and bool(self.table) == bool(self.query):
+            raise ValueError("A database source has either a `table` or a `query`.")
+        if (self.path or "").endswith(".py") != bool(self.function):
             raise ValueError("`function` and a `path` that ends in .py go together.")
+        strays = ["table", "query"] if self.path else []
+        strays += [*_OF_FILES, "s3"] if self.function or not self.path else []
+        if given := [name for name in strays if name in self.model_fields_set]:
+            raise ValueError(f"`{given[0]}` means nothing for this kind of source. Remove it.")
         return self

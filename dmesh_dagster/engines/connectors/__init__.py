@@ -1,0 +1,1 @@
+"""One module for each kind of source that is not a local file."""

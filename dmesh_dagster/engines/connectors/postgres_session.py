@@ -1,0 +1,149 @@
+"""A read-only PostgreSQL transaction, and its faults in words that hold no secret and no value."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from contextvars import ContextVar
+from typing import Any
+from urllib.parse import urlencode
+
+from dmesh_dagster.errors import DmeshError, PassingError
+from dmesh_dagster.mesh.settings.base import expand
+
+_DEFAULTS = {
+    "connect_timeout": "15",
+    "keepalives_idle": "60",  # a server that vanishes is noticed within two minutes
+    "keepalives_interval": "10",
+    "keepalives_count": "6",
+    "fallback_application_name": "dmesh",
+}
+_SETUP = (
+    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+    "SET LOCAL TimeZone = 'UTC'",
+    "SET LOCAL DateStyle = 'ISO'",
+    "SET LOCAL IntervalStyle = 'iso_8601'",
+    "SET LOCAL standard_conforming_strings = on",
+    "SET LOCAL client_encoding = 'UTF8'",
+)
+_LOGIN_FAULTS = {
+    r'invalid \w+[ -]\w+|missing "="|in URI': "cannot be reached by this URI, which is malformed",
+    r"password|authentication|role .* does not exist|pg_hba|permi": "refused the login",
+    r"database .* does not exist": "has no such database",
+    r"certificate|does not support SSL": "cannot be reached over TLS as the URI asks",
+}
+# Lost connections, conflicts with a replica's recovery, no room for now, locks, shutdowns.
+_PASSING_STATES = ("08", "40", "53", "55P03", "57P0")
+_PASSING_WORDS = r"deadlock|canceling statement due to (conflict|lock)|could not serialize"
+# Their messages name parts of the query. Others can quote a value.
+_STATES_OF_SQL = ("42", "3F", "0A", "25", "57")
+_WORDS_OF_SQL = r"cannot execute|canceling statement|division by zero|permission denied"
+
+_shared: ContextVar[tuple[ExitStack, dict[str, "Session"]] | None] = ContextVar(
+    "shared", default=None
+)
+
+
+@contextmanager
+def one_snapshot() -> Iterator[None]:
+    """Within it, all reads of one PostgreSQL database see it as it was at the first."""
+    with ExitStack() as stack:
+        token = _shared.set(_shared.get() or (stack, {}))
+        try:
+            yield
+        finally:
+            _shared.reset(token)
+
+
+@contextmanager
+def session(uri: str) -> Iterator["Session"]:
+    """`uri` is as written, with its variables."""
+    uri = expand(uri)
+    with one_snapshot():
+        stack, sessions = _shared.get() or (ExitStack(), {})
+        if uri not in sessions:
+            sessions[uri] = Session(stack.enter_context(closing(_connect(uri))))
+        yield sessions[uri]
+
+
+class Session:
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        for statement in _SETUP:
+            with self._cursor() as cursor:
+                cursor.adbc_statement.set_sql_query(statement)
+                cursor.adbc_statement.execute_update()
+
+    def names(self, query: str) -> list[str]:
+        with self._cursor() as cursor:
+            return list(cursor.adbc_execute_schema(query).names)
+
+    def rows(self, query: str) -> list[dict[str, Any]]:
+        with self.stream(query) as reader:
+            return list(reader.read_all().to_pylist())
+
+    @contextmanager
+    def stream(self, query: str) -> Iterator[Any]:
+        """Arrow batches, of about 16 MB each."""
+        with self._cursor() as cursor:
+            cursor.execute(query)
+            yield cursor.fetch_record_batch()
+
+    @contextmanager
+    def _cursor(self) -> Iterator[Any]:
+        from adbc_driver_manager import Error
+
+        try:
+            with self._connection.cursor() as cursor:
+                yield cursor
+        except Error as error:
+            raise _query_fault(str(error), error.sqlstate) from None
+        except (OSError, ValueError) as error:  # from Arrow, in the middle of a stream
+            if "[libpq]" not in str(error):
+                raise
+            raise _query_fault(str(error), None) from None
+
+
+def _connect(uri: str) -> Any:
+    try:
+        from adbc_driver_postgresql import dbapi
+    except ImportError:
+        raise DmeshError(
+            "Reading PostgreSQL needs its driver.", fix="Install dmesh-dagster[postgres]."
+        ) from None
+    try:
+        return dbapi.connect(_with_defaults(uri), autocommit=True)
+    except dbapi.Error as error:
+        for words, cause in _LOGIN_FAULTS.items():
+            if re.search(words, str(error)):
+                raise DmeshError(
+                    f"PostgreSQL {cause}.", fix="Check `postgres` in domain.yaml."
+                ) from None
+        reason = re.search(
+            r"refused|timeout expired|too many|starting up|shutting down|translate host name",
+            str(error),
+        )
+        raise PassingError(
+            f"Cannot connect to PostgreSQL{f' ({reason[0]})' if reason else ''}."
+        ) from None
+
+
+def _with_defaults(uri: str) -> str:
+    unset = {name: value for name, value in _DEFAULTS.items() if f"{name}=" not in uri}
+    if "://" not in uri:
+        return " ".join([uri, *(f"{name}={value}" for name, value in unset.items())])
+    uri = re.sub(r"^(postgres(?:ql)?)\+\w+:", r"\1:", uri)  # as SQLAlchemy spells it
+    return uri + ("&" if "?" in uri else "?") + urlencode(unset) if unset else uri
+
+
+def _query_fault(text: str, state: str | None) -> DmeshError:
+    """A fault in the middle of a stream comes with no SQLSTATE, so its words count too."""
+    found = re.search(r"ERROR: +(.*)", text)
+    said, state = found[1] if found else "", state or ""
+    if not said or state.startswith(_PASSING_STATES) or re.match(_PASSING_WORDS, said):
+        return PassingError("The connection to PostgreSQL was lost, or the server is too busy.")
+    if state.startswith(_STATES_OF_SQL) or re.match(_WORDS_OF_SQL, said):
+        return DmeshError(f"PostgreSQL refused the source: {said}.")
+    return DmeshError(
+        "The source's query failed on its data.",
+        fix="The message, which could quote a sensitive value, is in PostgreSQL's log.",
+    )

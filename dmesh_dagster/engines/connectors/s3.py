@@ -1,0 +1,108 @@
+"""Files in S3-compatible storage, which are fetched whole and then read as local ones."""
+
+import glob
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from pyarrow import fs
+
+from dmesh_dagster.engines.duckdb import Connection, scratch_file
+from dmesh_dagster.engines.files import DataFile, is_data
+from dmesh_dagster.errors import DmeshError, PassingError
+from dmesh_dagster.mesh.settings.base import expand
+from dmesh_dagster.mesh.settings.sources import S3Settings
+
+SCHEME = "s3://"
+_PASSING = r"NETWORK|TIMEOUT|SLOW_DOWN|THROTTLING|UNAVAILABLE|INTERNAL|status (?:5\d\d|429)"
+
+
+def find(url: str, settings: S3Settings, shown: str) -> list[str]:
+    with _explained(shown):
+        keys = _matching(_open(settings), url.removeprefix(SCHEME).rstrip("/"))
+    if not keys:
+        raise DmeshError("No file matches.", file=shown)
+    return keys
+
+
+def fetch(con: Connection, url: str, settings: S3Settings, shown: str) -> list[DataFile]:
+    keys = find(url, settings, shown)
+    with _explained(shown):
+        store = _open(settings)
+        return [DataFile.called(_download(con, store, key), SCHEME + key) for key in keys]
+
+
+@contextmanager
+def _explained(shown: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno and "AWS" not in str(error) and not isinstance(error, FileNotFoundError):
+            raise  # the local disk
+        code = re.search(r"AWS Error (\w+(?: \(HTTP status \d+\))?)", str(error))
+        cause = f"Cannot read from S3: {code[1] if code else 'no such bucket or file'}."
+        if re.search(_PASSING, cause):
+            raise PassingError(cause, file=shown) from None
+        raise DmeshError(cause, fix="Check `path` and `s3` in domain.yaml.", file=shown) from None
+    except ValueError:
+        raise DmeshError(
+            "This is no S3 path, or `s3` has only half of a key.", file=shown
+        ) from None
+
+
+def _open(settings: S3Settings) -> fs.FileSystem:
+    given = {name: expand(text) for name, text in settings if text}
+    return fs.S3FileSystem(
+        endpoint_override=given.get("endpoint"),
+        region=given.get("region"),
+        access_key=given.get("access_key_id"),
+        secret_key=given.get("secret_access_key"),
+        connect_timeout=15,
+        request_timeout=60,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1),  # the load is retried whole
+    )
+
+
+def _matching(store: fs.FileSystem, pattern: str) -> list[str]:
+    parts = pattern.split("/")
+    fixed = next((index for index, part in enumerate(parts) if glob.has_magic(part)), None)
+    if fixed is None:
+        if store.get_file_info(pattern).is_file:
+            return [pattern]
+        fixed, parts = len(parts), [*parts, "**"]
+    prefix, wanted = "/".join(parts[:fixed]), parts[fixed:]
+    deep = len(wanted) > 1 or "**" in wanted
+    selector = fs.FileSelector(prefix, allow_not_found=True, recursive=deep)
+    found = store.get_file_info(selector)
+    below = {info.path: info.path.split("/")[fixed:] for info in found if info.is_file}
+    return sorted(
+        key for key, names in below.items() if all(map(is_data, names)) and _fits(names, wanted)
+    )
+
+
+def _fits(names: list[str], wanted: list[str]) -> bool:
+    if wanted[:1] == ["**"]:
+        return len(wanted) == 1 or any(
+            _fits(names[skip:], wanted[1:]) for skip in range(len(names))
+        )
+    if not (names and wanted):
+        return names == wanted
+    return fnmatchcase(names[0], wanted[0]) and _fits(names[1:], wanted[1:])
+
+
+def _download(con: Connection, store: fs.FileSystem, key: str) -> Path:
+    """Folders such as day=2026-01-02 are kept, since they can stand for a column."""
+    path = scratch_file(con, "").joinpath(
+        *(part for part in key.split("/")[:-1] if "=" in part), "data"
+    )
+    path.parent.mkdir(parents=True)
+    with store.open_input_file(key) as remote, path.open("wb") as local:
+        version = remote.metadata().get("ETag")
+        shutil.copyfileobj(remote, local, 16 * 2**20)
+    with store.open_input_file(key) as remote:  # it comes in ranges, which could be of two versions
+        if remote.metadata().get("ETag") != version:
+            raise PassingError("A file was replaced while it was being read.")
+    return path

@@ -1,0 +1,60 @@
+import gzip
+from pathlib import Path
+
+import pytest
+
+from dmesh_dagster.engines.duckdb import connect, lock_down
+from dmesh_dagster.engines.sources import read_source, source_relation
+from dmesh_dagster.errors import DmeshError, PassingError
+from dmesh_dagster.mesh.settings.sources import SourceSettings
+from tests.support.reading import table, values
+from tests.support.services import PASSWORD, free_ports
+
+pytestmark = pytest.mark.services
+
+
+@pytest.mark.parametrize(
+    ("pattern", "ids"),
+    [
+        ("in/a.csv", [1]),
+        ("in/*.csv*", [1, 2]),
+        ("in/", [1, 2, 3]),
+        ("**/c.csv", [3]),
+        ("*/*/*", [3]),
+    ],
+)
+def test_files_are_found(s3, pattern, ids):
+    s3.put("in/a.csv", "id\n1\n")
+    s3.put("in/b.csv.gz", gzip.compress(b"id\n2\n"))
+    s3.put("in/old/c.csv", "id\n3\n")
+    s3.put("in/_SUCCESS", "")
+    con, source = connect(), SourceSettings(path=f"s3://{s3.bucket}/{pattern}", s3=s3.settings)
+    batch = read_source(con, source, Path(), table(id="integer"))
+    assert values(con, batch, "id") == ids
+    assert batch.locate(0).startswith(f"s3://{s3.bucket}/in/")
+
+
+def test_a_folder_can_stand_for_a_column(s3, tmp_path):
+    con = connect()
+    con.sql("SELECT 1 AS id").write_parquet(str(tmp_path / "part.parquet"))
+    s3.put("t/site=07/part.parquet", (tmp_path / "part.parquet").read_bytes())
+    source = SourceSettings(path=f"s3://{s3.bucket}/t", s3=s3.settings)
+    batch = read_source(con, source, Path(), table(id="integer", site="string"))
+    relation = source_relation(con, source, Path())
+    lock_down(con)
+    assert values(con, batch, "site") == ["07"]
+    assert con.sql(f"SELECT id, site FROM {relation}").fetchall() == [(1, "07")]
+
+
+def test_faults(s3):
+    path = s3.put("a.csv", "id\n1\n")
+    for where, changed, kind, words in [
+        (path, {"endpoint": f"http://127.0.0.1:{free_ports(1)[0]}"}, PassingError, "NETWORK"),
+        (path, {"secret_access_key": f"{PASSWORD}x"}, DmeshError, "ACCESS_DENIED"),
+        (f"{path}x", {}, DmeshError, "No file matches"),
+        ("s3://no-such-bucket/*.csv", {}, DmeshError, "No file matches"),
+    ]:
+        with pytest.raises(DmeshError, match=words) as failed:
+            source_relation(connect(), SourceSettings(path=where, s3=s3.settings | changed), Path())
+        assert failed.type is kind
+        assert PASSWORD not in str(failed.value)
