@@ -69,6 +69,25 @@ def upgrade() -> None:
         op.f("ix_audit_log_subject_kind"), "audit_log", ["subject", "kind"], unique=False
     )
     op.create_table(
+        "coverage",
+        sa.Column("entity", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("basis", sa.Text(), nullable=False),
+        sa.Column("measured_at", sa.DateTime(), nullable=False),
+        sa.Column("keys", sa.BigInteger(), nullable=False),
+        sa.Column("mapped", sa.BigInteger(), nullable=False),
+        sa.Column("unmapped_in", sa.JSON(), nullable=False),
+        sa.Column("examples", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("entity", "key", name=op.f("pk_coverage")),
+    )
+    op.create_table(
+        "erased_keys",
+        sa.Column("person", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("erased_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("person", "digest", name=op.f("pk_erased_keys")),
+    )
+    op.create_table(
         "incidents",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("table_name", sa.Text(), nullable=False),
