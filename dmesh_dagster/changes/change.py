@@ -28,11 +28,6 @@ class Change:
     def breaking(self) -> bool:
         return self.bump is Bump.MAJOR
 
-    @property
-    def guarded(self) -> bool:
-        """Whether no history of false positives may relax it."""
-        return self.rule.bump >= Bump.MAJOR or self.rule.exposes or self.core
-
     def under(self, rule: Rule) -> "Change":
         """The same difference, claimed by another rule."""
         return replace(self, rule=rule, bump=rule.bump, review=rule.review)
@@ -63,6 +58,13 @@ class Spot:
     path: str = ""  # subscriptions.address.zip
     table: str | None = None
     column: str | None = None  # the top-level one
+    sensitive: bool = False
+
+    def quote(self, value: object) -> str:
+        """A value that the column may hold, or a bound on it."""
+        if self.sensitive:
+            return "(withheld)"
+        return f"'{value}'" if isinstance(value, str) else str(value)
 
     def at(self, place: Place | None) -> "Spot":
         return replace(self, place=place) if place else self
@@ -75,6 +77,7 @@ class Spot:
             f"{self.path}.{name}" if self.path else name,
             self.table or name,
             self.column or (name if self.table else None),
+            self.sensitive,
         )
 
     def found(self, rule: Rule, message: str, *evidence: object) -> Change:

@@ -4,6 +4,7 @@ import io
 import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 from dmesh_dagster.errors import DmeshError, location
@@ -14,6 +15,14 @@ Files = dict[PurePosixPath, bytes]
 _USUAL_BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 _SETTINGS = ("mesh.yaml", "mesh.yml")
 _LINK = "120000"
+
+
+@dataclass(frozen=True)
+class Edit:
+    path: PurePosixPath
+    old: str  # the names of its blobs
+    new: str
+    at: datetime
 
 
 @dataclass(frozen=True)
@@ -77,16 +86,19 @@ class Repository:
         contents = zip(names, self.blobs(names.values()), strict=True)
         return {path: content for path, content in contents if content is not None}
 
-    def edits(self, root: Path, since: str | None) -> Iterator[tuple[PurePosixPath, str, str]]:
-        """The path, old blob and new blob of each file that a commit on this branch modified."""
-        arguments = ["--first-parent", "--diff-merges=first-parent", "--diff-filter=MR", "-M"]
-        arguments += ["--raw", "--no-abbrev", "-z", "--format=", *filter(None, [since])]
-        parts = iter(self._output("log", *arguments, "--", str(root)).split("\0"))
-        for header in parts:
-            if header.strip().startswith(":"):
-                _, _, old, new, status = header.split()
-                paths = [next(parts) for _ in range(2 if status.startswith("R") else 1)]
-                yield PurePosixPath(paths[-1]), old, new
+    def edits(self, root: Path) -> Iterator[Edit]:
+        """Each modification of a file under `root`, as it reached this branch."""
+        arguments = ("--first-parent", "--diff-merges=first-parent", "--diff-filter=MR", "-M")
+        shape = ("--raw", "--no-abbrev", "--no-show-signature", "-z", "--format=%ct")
+        parts = iter(self._output("log", *arguments, *shape, "--", str(root)).split("\0"))
+        seconds = 0
+        for part in filter(None, map(str.strip, parts)):
+            if not part.startswith(":"):
+                seconds = int(part)
+                continue
+            _, _, old, new, status = part.split()
+            paths = [next(parts) for _ in range(2 if status.startswith("R") else 1)]
+            yield Edit(PurePosixPath(paths[-1]), old, new, datetime.fromtimestamp(seconds, UTC))
 
     def blobs(self, names: Iterable[str]) -> Iterator[bytes | None]:
         """The content of each object; None for a link that leads to no file in the repository."""

@@ -1,6 +1,6 @@
 """A contract's life: proposed, draft, active, deprecated, retired."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
 from dmesh_dagster.changes.change import Change, Spot
@@ -35,6 +35,13 @@ def family_of(key: str) -> tuple[str, int]:
     """A table's key without its major, and the major."""
     family, _, major = key.rpartition("_v")
     return family, int(major)
+
+
+def earlier_major(key: str, keys: Iterable[str]) -> str | None:
+    """The latest of these keys that names the same table in a lower major."""
+    family, _, major = key.rpartition("_v")
+    same = (other for other in keys if family_of(other)[0] == family)
+    return max((o for o in same if family_of(o)[1] < int(major)), key=family_of, default=None)
 
 
 def spot_of(contract: Contract) -> Spot:

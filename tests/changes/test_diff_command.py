@@ -58,6 +58,14 @@ def test_examples_and_servers_are_never_shown(diff):
     assert "0701234567" not in ran.text and "hunter2" not in ran.text
 
 
+def test_a_sensitive_columns_values_are_withheld(diff):
+    rules = "classification: pii, enum: [{value: '0701'}], logicalTypeOptions: {pattern: '^070'}"
+    ran = diff("classification: pii", rules)
+    assert len(ran.json["changes"]) == 2 and "070" not in str(
+        [c["message"] for c in ran.json["changes"]]
+    )
+
+
 def test_a_contract_that_does_not_load_is_exit_2(diff):
     ran = diff("required: true, logical", "requird: true, logical")
     assert ran.code == 2 and "new.yaml:31" in ran.err and "required" in ran.err

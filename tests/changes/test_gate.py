@@ -4,31 +4,16 @@ import shutil
 
 import pytest
 
-from tests.support.changes import Repo
+from tests.support.changes import V2, Repo
 from tests.support.meshes import (
     MRR,
     MRR_CONTRACT,
     SUBSCRIPTIONS,
     SUBSCRIPTIONS_CONTRACT,
     billing_mesh,
-    column,
-    subscription_columns,
 )
 
-V2 = "billing.subscriptions_v2"
 CENTS = "name: cents\n    logicalType: integer"
-
-
-def add_column(repo, version, **keys):
-    contract = repo.mesh.read(SUBSCRIPTIONS_CONTRACT)
-    contract["schema"][0]["properties"].append(column("plan", **keys))
-    repo.mesh.write(SUBSCRIPTIONS_CONTRACT, contract | {"version": version})
-
-
-def add_v2(repo, **keys):
-    columns = subscription_columns()
-    columns[1]["enum"].append({"value": "GRACE_PERIOD"})
-    repo.mesh.product(V2, columns, settings={"from": "subscriptions"}, **keys)
 
 
 def rules_of(verdict):
@@ -37,7 +22,7 @@ def rules_of(verdict):
 
 def test_a_routine_change_needs_its_version_and_nobody(repo):
     assert repo.gate().code == 0
-    add_column(repo, "1.0.1")
+    repo.add_column("1.0.1")
     ran = repo.gate()
     assert ran.code == 1 and "Use 1.1.0" in ran.out
     repo.mesh.update(SUBSCRIPTIONS_CONTRACT, version="1.1.0")
@@ -120,7 +105,7 @@ def test_a_linked_domain_and_a_linked_file_are_read_from_the_base(repo, folder):
 
 def test_what_others_merged_meanwhile_is_not_this_change(repo):
     repo.git("branch", "change")
-    add_column(repo, "1.1.0")
+    repo.add_column("1.1.0")
     repo.commit()
     repo.git("checkout", "change")
     assert repo.gate("--format", "json").json["proposals"] == []
@@ -146,7 +131,7 @@ def test_a_table_cannot_go_before_its_sunset(repo, how):
 
 
 def test_a_new_major_needs_the_old_one_deprecated_in_full(repo):
-    add_v2(repo)
+    repo.add_v2()
     assert "still active" in repo.verdict(V2)["faults"][0]
     repo.mesh.update(SUBSCRIPTIONS_CONTRACT, status="deprecated", version="1.1.0")
     ran = repo.gate()
@@ -158,15 +143,15 @@ def test_a_new_major_needs_the_old_one_deprecated_in_full(repo):
 
 
 def test_a_draft_major_is_free_until_it_is_served(repo):
-    add_v2(repo, status="draft")
+    repo.add_v2(status="draft")
     assert repo.gate().code == 0
     repo.commit()
-    add_v2(repo)
+    repo.add_v2()
     assert "enum-value-added" in rules_of(repo.verdict(V2))
 
 
 def test_a_new_major_cannot_unmask_a_column_unseen(repo):
-    add_v2(repo)
+    repo.add_v2()
     repo.deprecate()
     repo.mesh.edit("billing/subscriptions_v2.odcs.yaml", "ion: pii", "ion: internal")
     assert "legal" in repo.missing(V2)
@@ -182,7 +167,7 @@ def test_a_broken_contract_blocks_its_author_and_nobody_else(repo):
     result = repo.gate("--format", "json").json
     assert not result["passed"] and result["proposals"] == []
     repo.commit()
-    add_column(repo, "1.1.0")
+    repo.add_column("1.1.0")
     ran = repo.gate()
     assert ran.code == 0 and "already has 1 error" in ran.out
     repo.mesh.edit(MRR_CONTRACT, "requird:", "required:")

@@ -7,8 +7,16 @@ from pathlib import Path
 
 from dmesh_dagster.changes.diff import diff
 from dmesh_dagster.contracts.loader import parse
-from tests.support.meshes import NOW, SUBSCRIPTIONS_CONTRACT, MeshFolder
+from tests.support.meshes import (
+    NOW,
+    SUBSCRIPTIONS,
+    SUBSCRIPTIONS_CONTRACT,
+    MeshFolder,
+    column,
+    subscription_columns,
+)
 
+V2 = "billing.subscriptions_v2"
 ORDERS = """\
 apiVersion: v3.2.0
 kind: DataContract
@@ -139,3 +147,23 @@ class Repo:
             slaProperties=[self.mesh.read(SUBSCRIPTIONS_CONTRACT)["slaProperties"][0], sunset],
             customProperties=[{"property": "migrationGuide", "value": "Count GRACE_PERIOD too."}],
         )
+
+    def open(self, **delta):
+        from dmesh_dagster.pipeline.workspace import Workspace
+
+        return Workspace.open(self.mesh.root, NOW + timedelta(**delta))
+
+    def publish(self, key=SUBSCRIPTIONS, **delta):
+        from dmesh_dagster.pipeline.publish import publish
+
+        return publish(self.open(**delta), key, now=NOW + timedelta(**delta))
+
+    def add_v2(self, **keys):
+        columns = subscription_columns()
+        columns[1]["enum"].append({"value": "GRACE_PERIOD"})
+        self.mesh.product(V2, columns, settings={"from": "subscriptions"}, **keys)
+
+    def add_column(self, version="1.1.0", **keys):
+        contract = self.mesh.read(SUBSCRIPTIONS_CONTRACT)
+        contract["schema"][0]["properties"].append(column("plan", **keys))
+        self.mesh.write(SUBSCRIPTIONS_CONTRACT, contract | {"version": version})

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from dmesh_dagster.changes.change import Change, Spot
 from dmesh_dagster.changes.compare.elements import compare_details, pair, transition
@@ -54,6 +54,7 @@ def _added(spot: Spot, column: Column) -> Iterator[Change]:
 def _compare_column(spot: Spot, old: Column, new: Column, *, keyed: bool) -> Iterator[Change]:
     if old == new:
         return
+    spot = replace(spot, sensitive=spot.sensitive or old.sensitive or new.sensitive)
     yield from compare_names(spot, Rule.COLUMN_RENAMED, _names(old), _names(new))
     yield from _compare_type(spot.at(new.places.get("logicalType")), old.type, new.type)
     if old.required != new.required and not keyed:
@@ -132,7 +133,10 @@ def _compare_constraints(spot: Spot, old: Column, new: Column) -> Iterator[Chang
             retyped = before and after and either.limit in (Limit.FORMAT, Limit.DIMENSIONS)
             rule = Rule.TYPE_CHANGED if retyped else Rule.CONSTRAINT_CHANGED
             here = spot.at(after.place if after else None)
-            yield here.found(rule, f"{either.limit} {transition(was, now)}", either.limit, was, now)
+            shown = transition(
+                *(None if value is None else spot.quote(value) for value in (was, now))
+            )
+            yield here.found(rule, f"{either.limit} {shown}", either.limit, was, now)
 
 
 def _relabelling(old: str | None, new: str | None) -> Rule:

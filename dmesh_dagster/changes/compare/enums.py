@@ -31,7 +31,7 @@ def compare_enums(spot: Spot, old: Column, new: Column) -> Iterator[Change]:
                     spot.at(member.place if member.place.line else None),
                     members[member.value],
                     member,
-                    of=f"value {_show(member.value)}",
+                    of=f"value {spot.quote(member.value)}",
                     prose=Rule.ENUM_PROSE_CHANGED,
                 )
 
@@ -44,14 +44,12 @@ def compare_values(
         added = Rule.OPEN_ENUM_VALUE_ADDED if is_open else Rule.ENUM_VALUE_ADDED
         for value in dict.fromkeys((*new, *old)):
             if value not in before:
-                yield spot.found(added, f"value {_show(value)} added", value)
+                yield spot.found(added, f"value {spot.quote(value)} added", value)
             elif value not in after:
-                yield spot.found(Rule.ENUM_VALUE_REMOVED, f"value {_show(value)} removed", value)
+                yield spot.found(
+                    Rule.ENUM_VALUE_REMOVED, f"value {spot.quote(value)} removed", value
+                )
     elif new is not None:
-        yield spot.found(Rule.ENUM_ADDED, f"limited to {', '.join(map(_show, new))}", set(new))
+        yield spot.found(Rule.ENUM_ADDED, f"limited to {', '.join(map(spot.quote, new))}", set(new))
     elif old is not None:
         yield spot.found(Rule.ENUM_DROPPED, "enum dropped: any value is now allowed", set(old))
-
-
-def _show(value: Scalar) -> str:
-    return f"'{value}'" if isinstance(value, str) else str(value)

@@ -1,0 +1,122 @@
+"""How often each rule has sent a change to review, and how often wrongly. Read from git."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dmesh_dagster.changes.change import Change
+from dmesh_dagster.changes.decisions import Answer, Decision, read_decisions
+from dmesh_dagster.changes.diff import classify, ranked
+from dmesh_dagster.changes.git import Repository
+from dmesh_dagster.changes.lifecycle import is_served
+from dmesh_dagster.changes.rules import RULES, Bump, Rule
+from dmesh_dagster.contracts import loader
+from dmesh_dagster.contracts.document import decode
+from dmesh_dagster.mesh.files import MeshFiles
+from dmesh_dagster.mesh.model import Mesh
+
+# An override is proposed from this many false positives, if they are this share of the reviews.
+ENOUGH_MARKS, ENOUGH_SHARE = 5, 0.8
+
+
+@dataclass
+class Record:
+    """One rule's history. Findings go by fingerprint, so that one raised twice counts once."""
+
+    rule: Rule
+    findings: set[str] = field(default_factory=set)
+    reviewed: set[str] = field(default_factory=set)
+    changes_reviewed: int = 0
+    marks: dict[str, str] = field(default_factory=dict)  # each false positive's category
+    guarded: bool = False  # whether a false positive was on a core entity
+
+    @property
+    def false_positive_rate(self) -> float | None:
+        return len(self.marks) / len(self.reviewed) if self.reviewed else None
+
+
+@dataclass(frozen=True)
+class History:
+    changes: int  # edits to one served contract by one commit
+    reviewed: int
+    records: Sequence[Record]
+    proposals: Sequence[Rule]  # whose review could be switched off
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "changes": self.changes,
+            "review_rate": self.share(self.reviewed),
+            "rules": [
+                {
+                    "rule": record.rule.id,
+                    "findings": len(record.findings),
+                    "review_rate": self.share(record.changes_reviewed),
+                    "false_positives": len(record.marks),
+                    "false_positive_rate": record.false_positive_rate,
+                    "categories": dict(Counter(record.marks.values())),
+                }
+                for record in self.records
+            ],
+            "proposed_overrides": {rule.id: {"review": False} for rule in self.proposals},
+        }
+
+    def share(self, count: int) -> float | None:
+        return count / self.changes if self.changes else None
+
+
+def review_history(mesh: Mesh) -> History:
+    records: dict[Rule, Record] = {}
+    edits = list(_merged_changes(mesh))
+    for changes in edits:
+        for change in changes:
+            record = records.setdefault(change.rule, Record(change.rule))
+            record.findings.add(change.fingerprint)
+            if change.review:
+                record.reviewed.add(change.fingerprint)
+        for rule in {change.rule for change in changes if change.review}:
+            records[rule].changes_reviewed += 1
+    for decision in read_decisions(MeshFiles(mesh.root))[0].values():
+        _count_mark(records, decision)
+    overridden = {
+        name for name, rule in mesh.settings.changes.rules.items() if rule.review is False
+    }
+    ordered = sorted(records.values(), key=lambda r: (-r.changes_reviewed, r.rule.id))
+    return History(
+        changes=len(edits),
+        reviewed=sum(any(change.review for change in changes) for changes in edits),
+        records=ordered,
+        proposals=[r.rule for r in ordered if _could_relax(r) and r.rule.id not in overridden],
+    )
+
+
+def _count_mark(records: dict[Rule, Record], decision: Decision) -> None:
+    file = decision.file
+    if decision.answer is Answer.FALSE_POSITIVE and (rule := RULES.get(file.rule or "")):
+        record = records.setdefault(rule, Record(rule))
+        record.findings.add(file.fingerprint)
+        record.reviewed.add(file.fingerprint)
+        record.marks[file.fingerprint] = str(file.category)
+        record.guarded |= file.core
+
+
+def _could_relax(record: Record) -> bool:
+    rule = record.rule
+    guarded = rule.bump >= Bump.MAJOR or rule.exposes or rule is Rule.CORE_PROSE_CHANGED
+    wrong = len(record.marks) >= ENOUGH_MARKS and (record.false_positive_rate or 0) >= ENOUGH_SHARE
+    return wrong and not guarded and not record.guarded and rule is not Rule.UNCLASSIFIED
+
+
+def _merged_changes(mesh: Mesh) -> Iterator[Sequence[Change]]:
+    repository = Repository.holding(mesh.root)
+    repository.require_history()
+    edits = [edit for edit in repository.edits(mesh.root) if ".odcs." in edit.path.name.lower()]
+    blobs = repository.blobs(blob for edit in edits for blob in (edit.old, edit.new))
+    settings = mesh.settings.changes
+    for edit in edits:
+        texts = decode(next(blobs) or b""), decode(next(blobs) or b"")
+        old, new = (loader.parse(text, Path(edit.path)).contract for text in texts)
+        if old and new and is_served(old):
+            changes = ranked(classify(old, new, edit.at, settings), settings)
+            if any(change.bump > Bump.NONE for change in changes):
+                yield changes
