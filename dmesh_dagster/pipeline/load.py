@@ -27,6 +27,7 @@ from dmesh_dagster.storage.versions import Version
 
 T = TypeVar("T")
 _MOST_VALUES = 5
+_DISK_FAULTS = ("No space left on device", "Could not write file")
 
 
 class LoadFailure(DmeshError):
@@ -43,7 +44,7 @@ def blamed_on(fault: Fault, doing: str) -> Iterator[None]:
     except (LoadFailure, PassingError):
         raise
     except DmeshError as error:
-        full = "No space left on device" in str(error)
+        full = any(words in str(error) for words in _DISK_FAULTS)
         raise LoadFailure(error, Fault.PLATFORM if full else fault) from None
 
 
