@@ -11,7 +11,9 @@ from dmesh_dagster.engines.sql import matches, quote_name, quote_text
 from dmesh_dagster.engines.staging import typed_select
 from dmesh_dagster.engines.values.moments import NAIVE
 from dmesh_dagster.engines.values.numbers import respell
+from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.onboarding.draft import Draft, DraftColumn
+from dmesh_dagster.onboarding.personal import is_personal_value
 from dmesh_dagster.onboarding.source import Source
 from dmesh_dagster.onboarding.spellings import EVERY_TYPE, MOMENTS, Spelling, find_spelling
 
@@ -24,7 +26,10 @@ _ISO_FORMATS = {
 
 def draft_types(source: Source) -> Draft:
     types = source.types()
-    draft = Draft([DraftColumn(name) for name in types], source=source.settings)
+    if any(map(is_personal_value, types)) or all(name[:1].isdigit() for name in types):
+        fix = "Add a line that names the columns, or point at it with --header-line."
+        raise DmeshError("The first row holds data, not names.", fix=fix)
+    draft = Draft([DraftColumn(name) for name in types])
     if source.holds == "typed":
         for column in draft.columns:
             column.values |= _declared(types[column.name])

@@ -53,6 +53,13 @@ class DraftColumn(Keys):
     def sensitive(self) -> bool:
         return "classification" in self.values
 
+    def lines(self) -> Iterator[str]:
+        """Whatever listed them, a sensitive column's values are not written."""
+        if self.sensitive:
+            self.drop("enum")
+            self.values.get("items", {}).pop("enum", None)
+        return super().lines()
+
     def declare_type(self, written: str) -> None:
         """From a database's name for the type."""
         physical = read_physical(written)

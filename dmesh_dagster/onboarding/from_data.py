@@ -1,4 +1,4 @@
-"""A draft from a source's data, tried on that same data."""
+"""Completes a draft from its source's data, and tries it on that same data."""
 
 from datetime import datetime
 from pathlib import Path
@@ -8,26 +8,24 @@ from dmesh_dagster.checks.validate import validate_batch
 from dmesh_dagster.contracts.loader import parse
 from dmesh_dagster.contracts.model import Contract
 from dmesh_dagster.engines.batch import Batch
-from dmesh_dagster.engines.duckdb import explained, one_row
+from dmesh_dagster.engines.duckdb import one_row
 from dmesh_dagster.engines.staging import typed_select
 from dmesh_dagster.errors import DmeshError
-from dmesh_dagster.onboarding.column_types import draft_types
 from dmesh_dagster.onboarding.draft import Draft, contract_text
-from dmesh_dagster.onboarding.personal import is_personal_value
-from dmesh_dagster.onboarding.profile import guess_rules
+from dmesh_dagster.onboarding.profile import guess_rules, guess_without_data
 from dmesh_dagster.onboarding.source import Source
 
 
-def draft_from_data(source: Source, now: datetime) -> Draft:
-    with explained("Cannot draft a contract from the data"):
-        draft = draft_types(source)
-        names = [column.name for column in draft.columns]
-        if any(map(is_personal_value, names)) or all(name[:1].isdigit() for name in names):
-            fix = "Add a line that names the columns, or point at it with --header-line."
-            raise DmeshError("The first row holds data, not names.", fix=fix)
-        batch = _read(source, draft)
-        (table,) = _contract(draft).tables
-        guess_rules(source.con, f"({typed_select(batch, table)})", draft, now)
+def complete_from_data(draft: Draft, source: Source, now: datetime) -> None:
+    """Adds rules to a draft that has its types."""
+    batch, rows = _read(source, draft)
+    if not rows and source.holds != "typed":
+        raise DmeshError("There are no rows to draft from.", fix="Give it a typical batch.")
+    if not rows:
+        guess_without_data(draft)
+        draft.to_do.append("It has no rows yet, so only what the source declares was drafted.")
+        return
+    guess_rules(source.con, f"({typed_select(batch, _contract(draft).tables[0])})", draft, now)
     contract = _contract(draft)
     report = validate_batch(
         source.con, contract, contract.tables[0], batch, now=now, freshness=True
@@ -36,7 +34,6 @@ def draft_from_data(source: Source, now: datetime) -> Draft:
         f"The data breaks the draft. {describe_violation(violation)}"
         for violation in report.violations
     )
-    return draft
 
 
 def _contract(draft: Draft) -> Contract:
@@ -46,8 +43,8 @@ def _contract(draft: Draft) -> Contract:
     return loaded.contract
 
 
-def _read(source: Source, draft: Draft) -> Batch:
-    """The data as a run will read it. A column that does not fit its type after all loses it."""
+def _read(source: Source, draft: Draft) -> tuple[Batch, int]:
+    """The data as a run reads it, and its rows. A column that does not fit its type loses it."""
     batch = source.read(_contract(draft).tables[0])
     misfits = [
         f"count(*) FILTER (({field.raw}) IS NOT NULL AND ({field.value}) IS NULL)"
@@ -56,12 +53,10 @@ def _read(source: Source, draft: Draft) -> Batch:
     rows, *counts = one_row(
         source.con, f"SELECT count(*), {', '.join(misfits)} FROM {batch.relation}"
     )
-    if not rows:
-        raise DmeshError("There are no rows to draft from.", fix="Give it a typical batch.")
     unfit = [draft.column(name) for name, count in zip(batch.fields, counts, strict=True) if count]
     for column in unfit:
         column.drop(
             "logicalType", "physicalType", "logicalTypeOptions", "properties", "items", "map"
         )
         draft.to_do.append(f"No one type fits every value of {column.name}. Give it a logicalType.")
-    return _read(source, draft) if unfit else batch
+    return _read(source, draft) if unfit else (batch, rows)

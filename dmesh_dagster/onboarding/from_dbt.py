@@ -8,8 +8,7 @@ from dmesh_dagster.contracts.document import read_document
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.onboarding.draft import Draft, DraftColumn
-from dmesh_dagster.onboarding.personal import classify_by_name
-from dmesh_dagster.onboarding.profile import clock_rank
+from dmesh_dagster.onboarding.profile import guess_without_data
 
 Entry = Mapping[str, Any]
 
@@ -63,11 +62,8 @@ def _draft(model: Entry) -> Draft:
     keys = [c for c in draft.columns if c.values.get("required") and c.values.get("unique")]
     if keys and not any(column.values.get("primaryKey") for column in draft.columns):
         keys[0].guess("primaryKey", True, "it is unique and never null")
-    clocks = [c.name for c in draft.columns if c.kind in ("date", "timestamp") and not c.sensitive]
-    loaded_at = _setting(model, "loaded_at_field")
-    draft.freshness = (
-        loaded_at if loaded_at in clocks else min(clocks, key=clock_rank, default=None)
-    )
+    draft.freshness = _setting(model, "loaded_at_field")
+    guess_without_data(draft)
     if untyped := [column.name for column in draft.columns if column.kind is None]:
         draft.to_do.append(f"Give a logicalType to {', '.join(untyped)}; dbt has no data_type.")
     return draft
@@ -82,8 +78,6 @@ def _column(entry: Entry) -> DraftColumn:
     meta, tags = _setting(entry, "meta") or {}, _setting(entry, "tags") or ()
     if any(str(meta.get(word)).lower() in ("true", "yes") or word in tags for word in _SENSITIVE):
         column.declare("classification", "pii")
-    else:
-        classify_by_name(column)
     return column
 
 
@@ -115,7 +109,7 @@ def _carry_over(draft: Draft, column: DraftColumn | None, test: str, arguments: 
     elif test in _FLAGS:
         for each in columns:
             each.declare(_FLAGS[test], True)
-    elif test == "accepted_values" and not columns[0].sensitive:
+    elif test == "accepted_values":
         columns[0].declare("enum", [{"value": value} for value in arguments["values"]])
     else:
         return False

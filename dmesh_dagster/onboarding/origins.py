@@ -4,14 +4,21 @@ import glob
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
+from typing import Any, Literal
 
-from dmesh_dagster.engines.duckdb import connect
+from dmesh_dagster.engines.connectors.postgres_session import one_snapshot
+from dmesh_dagster.engines.duckdb import connect, explained
 from dmesh_dagster.engines.files import find_files
 from dmesh_dagster.engines.options import ReadOptions
+from dmesh_dagster.engines.sources import describe_source
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.onboarding.column_types import draft_types
 from dmesh_dagster.onboarding.draft import Draft
-from dmesh_dagster.onboarding.from_data import draft_from_data
+from dmesh_dagster.onboarding.from_data import complete_from_data
 from dmesh_dagster.onboarding.from_dbt import draft_from_dbt
+from dmesh_dagster.onboarding.from_postgres import declared_draft, without_password
 from dmesh_dagster.onboarding.source import Source
 from dmesh_dagster.onboarding.writing import relative
 
@@ -23,31 +30,53 @@ class Origin:
 
 
 def find_origin(given: str, table: str | None, options: ReadOptions) -> Origin:
+    if given.startswith(("postgresql://", "postgres://", "${")):
+        if table is None:
+            raise DmeshError("Say which table with --table, such as public.orders.")
+        return Origin(table.rpartition(".")[2], partial(_from_postgres, given, table))
+    if "://" in given:
+        fix = "Draft from a local sample of the data, then change the source in domain.yaml."
+        raise DmeshError("The only URI that can be drafted from is postgresql://.", fix=fix)
     if given.lower().endswith((".yml", ".yaml")):
         name, draft = draft_from_dbt(Path(given), table)
         return Origin(name, lambda folder, now: draft)
-    return _files(Path(given).expanduser(), options)
-
-
-def _files(path: Path, options: ReadOptions) -> Origin:
-    first = find_files([path])[0].path
-    with first.open("rb") as file:
-        is_parquet = file.read(4) == b"PAR1"
-    is_json = not {".json", ".jsonl", ".ndjson"}.isdisjoint(map(str.lower, first.suffixes))
-    path = path.parent.resolve() / path.name
+    if table is not None:
+        raise DmeshError(
+            "--table is for PostgreSQL and dbt.", fix="For a file, use --name or --sheet."
+        )
+    path = Path(given).expanduser()
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
     plain = [part for part in path.parts if not glob.has_magic(part) or path.exists()]
     settings = {key: value for key, value in asdict(options).items() if value}
+    return Origin(plain[-1].partition(".")[0], partial(_from_files, path, settings))
 
-    def draft(folder: Path, now: datetime) -> Draft:
-        # The domain's folder may not exist yet, so the path cannot go through it.
-        with connect() as con:
-            source = Source(
-                con,
-                {"path": str(path), **settings},
-                "typed" if is_parquet else "json" if is_json else "text",
-            )
-            drafted = draft_from_data(source, now)
-        source.settings["path"] = relative(path, folder)
-        return drafted
 
-    return Origin(plain[-1].partition(".")[0], draft)
+def _from_files(path: Path, settings: dict[str, Any], folder: Path, now: datetime) -> Draft:
+    with connect() as con, explained("Cannot draft a contract from the data"):
+        source = Source(con, {"path": str(path), **settings}, _holds(find_files([path])[0].path))
+        draft = draft_types(source)
+        complete_from_data(draft, source, now)
+    # Only now, since a path cannot be read through a folder that does not exist yet.
+    draft.source = source.settings | {"path": relative(path, folder)}
+    return draft
+
+
+def _holds(path: Path) -> Literal["text", "json", "typed"]:
+    with path.open("rb") as file:
+        if file.read(4) == b"PAR1":
+            return "typed"
+    is_json = any(suffix.lower() in (".json", ".jsonl", ".ndjson") for suffix in path.suffixes)
+    return "json" if is_json else "text"
+
+
+def _from_postgres(uri: str, table: str, folder: Path, now: datetime) -> Draft:
+    with one_snapshot(), connect() as con, explained("Cannot draft a contract from the table"):
+        source = Source(con, {"postgres": uri, "table": table}, "typed")
+        described = describe_source(source.model())
+        assert described
+        draft = declared_draft(described)
+        complete_from_data(draft, source, now)
+    draft.source = {"postgres": without_password(uri), "table": table}
+    if draft.source["postgres"] != uri.rstrip("?&"):
+        draft.to_do.append("The password was left out of domain.yaml. Set it in $PGPASSWORD.")
+    return draft

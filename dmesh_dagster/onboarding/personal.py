@@ -24,6 +24,8 @@ _CONFIDENTIAL = re.compile(
 
 def classify_by_name(column: DraftColumn, nested: Iterable[str] = ()) -> None:
     """`nested` holds the names of the fields inside it."""
+    if column.sensitive:
+        return None
     for name, kind in ((column.name, column.kind), *((name, None) for name in nested)):
         seems = "its name suggests" if name == column.name else "a field in it suggests"
         if guess := guess_personal(Column(name=name, type=DataType(kind=Kind(kind or "any")))):

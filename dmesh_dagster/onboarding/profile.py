@@ -46,6 +46,19 @@ def guess_rules(con: Connection, rows: str, draft: Draft, now: datetime) -> None
     _guess_freshness(con, rows, draft, now)
 
 
+def guess_without_data(draft: Draft) -> None:
+    """What names and types alone suggest."""
+    for column in draft.columns:
+        classify_by_name(column)
+    names = [column.name for column in _clocks(draft)]
+    if draft.freshness not in names:
+        draft.freshness = min(names, key=_clock_rank, default=None)
+
+
+def _clocks(draft: Draft) -> list[DraftColumn]:
+    return [c for c in draft.columns if c.kind in ("date", "timestamp") and not c.sensitive]
+
+
 def _classify(con: Connection, rows: str, column: DraftColumn) -> None:
     cell = quote_name(column.name)
     nested = []
@@ -114,7 +127,7 @@ def _guess_nulls(column: DraftColumn, counts: _Counts, total: int) -> None:
         return
     if column.values.get("primaryKey"):
         column.declare("required", True)
-    elif counts.filled == total:
+    elif counts.filled == total and "required" not in column.values:
         column.guess("required", True, "no value is null")
     elif not counts.filled:
         column.reasons["logicalType"] = "every value is null"
@@ -141,12 +154,11 @@ def _guess_enum(con: Connection, rows: str, column: DraftColumn, counts: _Counts
 
 def _guess_freshness(con: Connection, rows: str, draft: Draft, now: datetime) -> None:
     ages = {}
-    for column in draft.columns:
-        if column.kind in ("date", "timestamp") and not column.sensitive:
-            (newest,) = one_row(con, f"SELECT epoch(max({quote_name(column.name)})) FROM {rows}")
-            if newest is not None and newest <= now.timestamp():  # a due date is no clock
-                ages[column.name] = timedelta(seconds=now.timestamp() - newest)
-    draft.freshness = min(ages, key=lambda name: (clock_rank(name), ages[name]), default=None)
+    for column in _clocks(draft):
+        (newest,) = one_row(con, f"SELECT epoch(max({quote_name(column.name)})) FROM {rows}")
+        if newest is not None and newest <= now.timestamp():  # a due date is no clock
+            ages[column.name] = timedelta(seconds=now.timestamp() - newest)
+    draft.freshness = min(ages, key=lambda name: (_clock_rank(name), ages[name]), default=None)
     if draft.freshness is None:
         return
     age = ages[draft.freshness].days
@@ -158,7 +170,7 @@ def _guess_freshness(con: Connection, rows: str, draft: Draft, now: datetime) ->
         )
 
 
-def clock_rank(name: str) -> int:
+def _clock_rank(name: str) -> int:
     """Lowest for the name that most suggests when a row was written."""
     ranks = (
         i for i, clock in enumerate(_CLOCKS) if any(re.fullmatch(clock, w) for w in words(name))

@@ -21,11 +21,11 @@ class Source:
 
     def types(self) -> dict[str, DuckDBPyType]:
         """Each column's type as a transform would see it."""
-        described = self.con.sql(f"FROM {source_relation(self.con, self._model(), Path())}")
+        described = self.con.sql(f"FROM {source_relation(self.con, self.model(), Path())}")
         return dict(zip(described.columns, described.types, strict=True))
 
     def read(self, table: Table) -> Batch:
-        return read_source(self.con, self._model(), Path(), table)
+        return read_source(self.con, self.model(), Path(), table)
 
-    def _model(self) -> SourceSettings:
+    def model(self) -> SourceSettings:
         return SourceSettings.model_validate(self.settings)

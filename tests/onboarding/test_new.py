@@ -8,6 +8,7 @@ import yaml
 from dmesh_dagster.contracts.model import Kind, Metric
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.onboarding.adding import table_name
+from dmesh_dagster.onboarding.from_postgres import without_password
 from dmesh_dagster.onboarding.writing import with_entry
 from tests.support.meshes import billing_mesh
 
@@ -225,3 +226,17 @@ def test_a_dbt_model_gives_its_tests_as_rules(draft, dmesh, write):
     assert "asthma" not in contract.text + ran.text
     for step in ("test unique on total", "logicalType to condition", "how it is built"):
         assert step in ran.out
+
+
+@pytest.mark.parametrize(
+    ("uri", "kept"),
+    [
+        ("postgresql://app:s3/c@ret@db:5432/shop", "postgresql://app@db:5432/shop"),
+        ("postgres://db/shop?password=x&sslmode=require", "postgres://db/shop?sslmode=require"),
+        ("postgres://db:5432/shop?user=a&sslpassword=x", "postgres://db:5432/shop?user=a"),
+        ("postgres://db:5432/shop?user=a@b", "postgres://db:5432/shop?user=a@b"),
+        ("postgres://app:${SECRET}@db/shop", "postgres://app:${SECRET}@db/shop"),
+    ],
+)
+def test_a_password_is_left_out_of_a_uri(uri, kept):
+    assert without_password(uri) == kept
