@@ -18,6 +18,13 @@ def named_entries(owner: Node, key: str) -> dict[str, Node]:
     """Tables or columns by name. SQL ignores case in names, so they must differ by more."""
     found: dict[str, Node] = {}
     taken: dict[str, Node] = {}
+    written = owner.data.get(key)
+    if isinstance(written, dict) and all(isinstance(each, dict) for each in written.values()):
+        for name in list(owner.take(key))[:1]:
+            owner.error(
+                "invalid-value", f"{key} is a list: start each entry `- name: {name}`.", key
+            )
+        return found
     for node in owner.entries(key):
         name = node.scalar("name")
         if not name:

@@ -83,7 +83,8 @@ class _Walk:
             wanted = " or ".join(sorted({_NAMES.get(type, "a number") for type in shape.types}))
             subject = name if keys[-1] == name else f"each entry of {name}"
             self._warn(keys, f"In ODCS, {subject} is {wanted}.")
-        if isinstance(value, dict) and shape.items and name != "customProperties":
+        one_entry = isinstance(value, dict) and not all(type(v) is dict for v in value.values())
+        if one_entry and shape.items and name != "customProperties":
             self.visit(value, shape.items, (*keys, 0))
 
     def _check_age(self, key: str, value: Any, keys: Keys) -> None:

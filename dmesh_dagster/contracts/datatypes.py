@@ -3,7 +3,7 @@
 from dataclasses import replace
 from zoneinfo import ZoneInfo, available_timezones
 
-from dmesh_dagster.contracts.dateformats import translate
+from dmesh_dagster.contracts.dateformats import from_strftime, translate
 from dmesh_dagster.contracts.model import Column, DataType, Kind
 from dmesh_dagster.contracts.node import Node
 from dmesh_dagster.contracts.physical import Physical, read_physical
@@ -71,7 +71,7 @@ def _kind(node: Node, logical: str | None, physical: Physical) -> Kind:
 
 def _holds_time(node: Node, options: Node, physical: Physical) -> bool:
     """ODCS v3.0 has no timestamp, and writes one as a date with a longer format or type."""
-    format = str(options.data.get("format"))[:200]
+    format = from_strftime(str(options.data.get("format"))[:200])
     if fold(format) == "datetime" or ((pattern := translate(format)) and "hour" in pattern.parts):
         return True
     return physical.kind is Kind.TIMESTAMP and node.reading.label.startswith("v3.0")
@@ -109,11 +109,11 @@ def _format(options: Node) -> str | None:
     format = options.scalar("format")
     if format is None or fold(format) in _ISO_NAMES:
         return None
-    if len(format) > 200 or translate(format) is None:
+    if len(format) > 200 or translate(from_strftime(format)) is None:
         message = f"The format {format!r} cannot be read. Use JDK letters, such as dd/MM/yyyy."
         options.unreadable("unreadable-value", message, "format")
         return None
-    return format
+    return from_strftime(format)
 
 
 def _zone(options: Node) -> str | None:

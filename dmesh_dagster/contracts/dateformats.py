@@ -23,6 +23,13 @@ _WORDS = {
     "D": ("ordinal", r"\d{1,3}"),
     "T": (None, "T"),  # often left unquoted
 } | dict.fromkeys("XxZzVO", _ZONE)
+_STRFTIME = dict(
+    zip(
+        "YymdbBaAHIMSfpzj",
+        "yyyy yy MM dd MMM MMMM EEE EEEE HH hh mm ss SSSSSS a XXX DDD".split(),  # noqa: SIM905
+        strict=True,
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,18 @@ def translate(format: str) -> Pattern | None:
     except re.error:  # brackets that do not pair
         return None
     return Pattern(f"(?i){regex}", tuple(parts))
+
+
+def from_strftime(format: str) -> str:
+    """The JDK spelling of a format such as %d/%m/%Y. Any other format stays as it is."""
+    if not re.search("%[YyH]", format):
+        return format
+    # `p` is no letter that `translate` reads, so an unknown code is refused.
+    return re.sub(
+        r"%-?(.)|([A-Za-z]+)",
+        lambda found: _STRFTIME.get(found[1], "p") if found[1] else f"'{found[2]}'",
+        format,
+    )
 
 
 def to_iso(text: str, format: str) -> str | None:

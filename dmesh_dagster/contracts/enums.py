@@ -43,7 +43,7 @@ def _spellings(node: Node, options: Node, type: DataType) -> Iterator[Enumeratio
         yield _enumeration(options, "enum", options.take("enum"), type)
     if entry := custom_entry(node, "enum"):
         listed = _from_json(entry.take("value"))
-        if isinstance(listed, list):
+        if isinstance(listed, list) and not any(map(_is_stray, listed)):
             yield _enumeration(entry, "value", listed, type)
         else:
             message = "The custom property enum is not a list. Write it like [A, B]."
@@ -58,7 +58,7 @@ def _from_json(value: Any) -> Any:
 
 
 def _enumeration(node: Node, key: str, listed: Any, type: DataType) -> Enumeration | None:
-    if not isinstance(listed, list):
+    if not isinstance(listed, list) or any(map(_is_stray, listed)):
         node.error("invalid-value", "enum must be a list, such as [{value: A}, {value: B}].", key)
         return None
     entries = [
@@ -80,6 +80,10 @@ def _enumeration(node: Node, key: str, listed: Any, type: DataType) -> Enumerati
 
 def _is_entry(item: object) -> bool:
     return isinstance(item, dict) and "value" in item
+
+
+def _is_stray(item: object) -> bool:
+    return isinstance(item, dict | list) and not _is_entry(item)
 
 
 def _is_enum(rule: QualityRule) -> bool:

@@ -42,6 +42,8 @@ def sla(entry):
         ({"column": f"{TEXT} {{maxLenght: 3}}"}, "'maxLength'"),
         ({"column": f"{TEXT} {{minimum: 3}}"}, "does not apply"),
         ({"column": f"{TEXT} {{maxLength: 1.5}}"}, "whole number"),
+        ({"column": "properties: {a: {required: true}}"}, "`- name: a`"),
+        ({"column": "enum: [{A: first}]"}, "{value: A}"),
         ({"column": "enum: A"}, "must be a list"),
         ({"column": "quality: [not_null]"}, "must be a mapping"),
         ({"column": "quality: [{metric: nullValues, mustBeLesThan: 1}]"}, "'mustBeLessThan'"),

@@ -32,6 +32,10 @@ OPTIONS = "logicalTypeOptions"
         ("physicalType: VARCHAR(3)", f"physicalType: text, {OPTIONS}: {{maxLength: 3}}"),
         ("logicalType: integer", "logicalType: int"),
         ("required: true", "required: Yes"),
+        (
+            f"logicalType: timestamp, {OPTIONS}: {{format: dd/MM/yyyy'T'HH:mm}}",
+            f"logicalType: date, {OPTIONS}: {{format: '%d/%m/%YT%H:%M'}}",
+        ),
         ("classification: PII", "classification: pii"),
         ("", "required: false, unique: null, deprecated: false, primaryKeyPosition: -1, tags: []"),
         (
