@@ -1,0 +1,1 @@
+"""What each page of the catalog says, and how it is drawn."""

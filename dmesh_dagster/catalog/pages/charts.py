@@ -1,0 +1,146 @@
+"""Plots of the last 30 days, a bar a day. Heights are shares of the plot, from 0 to 1."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Any
+
+from sqlalchemy import Row
+
+from dmesh_dagster.catalog.pages.history import History
+from dmesh_dagster.catalog.pages.words import count, day, look, percent, span
+from dmesh_dagster.mesh.promises import Agreement, Arrival, Deadline, Latency, Promise, Volume
+from dmesh_dagster.pipeline.outcome import Result
+
+_OFF_SCALE = 4  # times the limit; one bad day must not flatten all the others
+_MARKS = {"good": "v-7h3v7z", "bad": "v-16h3v16z", "none": "v-2h3v2z"}
+
+
+@dataclass(frozen=True)
+class Bar:
+    title: str
+    parts: Sequence[tuple[str, float]] = ()  # the tone and height of each, from the bottom up
+    flagged: bool = False
+
+
+@dataclass(frozen=True)
+class Chart:
+    caption: str
+    summary: str  # for those who cannot see it
+    bars: Sequence[Bar]
+    ticks: Sequence[tuple[float, str]]
+    limit: float | None = None
+
+
+@dataclass(frozen=True)
+class _Scale:
+    caption: str
+    limit: float
+    value: Callable[[Row[Any]], float | None]
+    show: Callable[[float], str] = percent
+    is_floor: bool = False  # whether more is better
+
+
+def sla_chart(
+    promise: Promise, measured: Mapping[date, Row[Any]], days: Sequence[date]
+) -> Chart | None:
+    scale = _scale(promise)
+    values = {when: v for when, row in measured.items() if (v := scale.value(row)) is not None}
+    if not values and not any(row.breached_seconds for row in measured.values()):
+        return None
+    top = 100.0 if scale.is_floor else max([*values.values(), 1.25 * scale.limit]) or 1
+    cut = 0 < _OFF_SCALE * scale.limit < top and not scale.is_floor
+    top = _OFF_SCALE * scale.limit if cut else top
+    bars = []
+    for when in days:
+        row, value = measured.get(when), values.get(when)
+        breached = row.breached_seconds if row else 0
+        notes = [
+            "not measured" if value is None else scale.show(value),
+            f"breached for {span(breached)}" if breached else "",
+            f"paused for {span(row.paused_seconds)}" if row and row.paused_seconds else "",
+        ]
+        # A breach that has only just been seen has no length yet.
+        past = value is not None and (
+            value < scale.limit if scale.is_floor else value > scale.limit
+        )
+        parts = [] if value is None else [("bad" if past else "calm", min(value / top, 1))]
+        title = f"{day(when)}: {', '.join(filter(None, notes))}"
+        bars.append(Bar(title, parts, bool(breached or past)))
+    limit = scale.limit / top
+    ends = [(0.0, "0"), (1.0, scale.show(top) + "+" * cut)]
+    ticks = [(limit, scale.show(scale.limit)), *(t for t in ends if abs(t[0] - limit) > 0.21)]
+    summary = (
+        f"Measured on {count(len(values), 'day')} of {len(days)}, "
+        f"and breached on {sum(bar.flagged for bar in bars)}."
+    )
+    return Chart(scale.caption, summary, bars, ticks, limit)
+
+
+def _scale(promise: Promise) -> _Scale:
+    def highest(row: Row[Any]) -> float | None:
+        return None if row.highest is None else float(row.highest)
+
+    def down(row: Row[Any]) -> float | None:
+        return float(row.breached_seconds) if row.met_seconds or row.breached_seconds else None
+
+    match promise:
+        case Latency():
+            return _Scale("Greatest age each day", promise.window.total_seconds(), highest, span)
+        case Deadline():
+            return _Scale("How late each day", 0, highest, span)
+        case Agreement():
+            return _Scale("Greatest difference each day", float(promise.tolerance), highest)
+        case Volume():
+            return _Scale("Greatest swing in rows each day", float(promise.band), highest)
+        case Arrival():
+            share = float(promise.share)
+            return _Scale("Lowest share each day", share, lambda row: row.lowest, is_floor=True)
+    allowed = timedelta(days=1).total_seconds() * float(100 - promise.target) / 100
+    return _Scale("Time unavailable each day", allowed, down, span)
+
+
+def runs_chart(history: History, days: Sequence[date]) -> Chart | None:
+    if not history.runs:
+        return None
+    top = max(runs.total() for runs in history.runs.values())
+    bars = []
+    for when in days:
+        runs = history.runs.get(when, Counter())
+        tones = {result: look(result).tone for result in Result if runs[result]}
+        parts = [(tone.replace("good", "calm"), runs[r] / top) for r, tone in tones.items()]
+        bars.append(Bar(f"{day(when)}: {_results(runs)}", parts, "bad" in tones.values()))
+    summary = _results(sum(history.runs.values(), Counter()))
+    return Chart("Runs each day", summary, bars, [(0, "0"), (1, f"{top:,}")])
+
+
+def trouble_chart(histories: Sequence[History], days: Sequence[date]) -> Chart | None:
+    moods = [Counter(history.mood(when) for history in histories) for when in days]
+    if not any(each["bad"] or each["good"] for each in moods):
+        return None
+    top = max(1, *(each["bad"] for each in moods))
+    bars = []
+    for when, each in zip(days, moods, strict=True):
+        bad, known = each["bad"], each["bad"] + each["good"]
+        title = f"{day(when)}: " + (
+            f"{bad:,} of {count(known, 'product')}" if known else "no record"
+        )
+        bars.append(Bar(title, [("bad" if bad else "calm", bad / top)] * bool(known)))
+    summary = f"{count(sum(bool(each['bad']) for each in moods), 'day')} of {len(days)} had any."
+    return Chart("Products with trouble each day", summary, bars, [(0, "0"), (1, f"{top:,}")])
+
+
+def _results(runs: Counter[str]) -> str:
+    return ", ".join(f"{runs[r]:,} {r}" for r in Result if runs[r]) or "no run"
+
+
+def strip(history: History, days: Sequence[date]) -> tuple[dict[str, str], str]:
+    """An SVG path for each mood, in which a bad day stands taller, and the same in words."""
+    moods = [history.mood(when) for when in days]
+    paths = {
+        mood: "".join(f"M{4 * n} 16{mark}" for n, each in enumerate(moods) if each == mood)
+        for mood, mark in _MARKS.items()
+    }
+    good, bad, none = map(moods.count, _MARKS)
+    return paths, f"{count(good, 'good day')}, {bad} with trouble, {none} with no record"

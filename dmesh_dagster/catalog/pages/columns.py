@@ -1,0 +1,161 @@
+"""A table's columns and rules in plain words, with no value of a sensitive column."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Row
+
+from dmesh_dagster.catalog.addresses import slug
+from dmesh_dagster.catalog.pages.words import count, spaced
+from dmesh_dagster.checks.report import UNDECLARED, Report
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.contracts.model import (
+    Column,
+    Constraint,
+    DataType,
+    EnumValue,
+    Limit,
+    Metric,
+    Operator,
+    QualityRule,
+    Table,
+)
+from dmesh_dagster.governance.words import declared
+
+_LIMITS = {
+    Limit.MINIMUM: "at least {}",
+    Limit.MAXIMUM: "at most {}",
+    Limit.EXCLUSIVE_MINIMUM: "above {}",
+    Limit.EXCLUSIVE_MAXIMUM: "below {}",
+    Limit.MULTIPLE_OF: "a multiple of {}",
+    Limit.MIN_LENGTH: "at least {} characters",
+    Limit.MAX_LENGTH: "at most {} characters",
+    Limit.PATTERN: "matches {}",
+    Limit.FORMAT: "{} format",
+    Limit.MIN_ITEMS: "at least {} items",
+    Limit.MAX_ITEMS: "at most {} items",
+    Limit.UNIQUE_ITEMS: "no repeated item",
+    Limit.MIN_PROPERTIES: "at least {} fields",
+    Limit.MAX_PROPERTIES: "at most {} fields",
+    Limit.DIMENSIONS: "{} dimensions",
+    Limit.NORMALIZED: "normalised",
+}
+_METRICS = {Metric.SQL: "result of a query", Metric.ROW_COUNT: "rows"}
+_OPERATORS = {
+    Operator.EQUAL: "exactly",
+    Operator.NOT_EQUAL: "not",
+    Operator.GREATER: "above",
+    Operator.AT_LEAST: "at least",
+    Operator.LESS: "below",
+    Operator.AT_MOST: "at most",
+    Operator.BETWEEN: "between",
+    Operator.NOT_BETWEEN: "not between",
+}
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column, or something nested in one."""
+
+    path: str
+    column: Column
+    sensitive: bool
+    key: tuple[str, ...] = ()  # its table's primary key
+
+    @property
+    def anchor(self) -> str:
+        return f"column-{slug(self.path)}"
+
+    @property
+    def title(self) -> str | None:
+        return declared(self.column, "businessName")
+
+    @property
+    def type(self) -> str:
+        return _type(self.column.type)
+
+    @property
+    def unit(self) -> str:
+        return " ".join(filter(None, (declared(self.column, n) for n in ("currency", "unit"))))
+
+    @property
+    def values(self) -> Sequence[EnumValue]:
+        return self.column.enum.members if self.column.enum and not self.sensitive else ()
+
+    @property
+    def rules(self) -> list[str]:
+        column = self.column
+        withheld = len(column.enum.members) if column.enum and self.sensitive else 0
+        return [
+            *["never null"] * column.required,
+            *["unique"] * (column.unique or self.key == (self.path,)),
+            *[f"one of {count(withheld, 'value')}"] * bool(withheld),
+            *(self._limit(each) for each in column.constraints if each.value is not False),
+            *(quality_rule(rule) for rule in column.quality if rule.metric),
+        ]
+
+    def _limit(self, constraint: Constraint) -> str:
+        if self.sensitive and constraint.limit is Limit.PATTERN:
+            return "matches a pattern"  # which may spell out its values
+        return _LIMITS[constraint.limit].format(constraint.value)
+
+
+@dataclass(frozen=True)
+class Fault:
+    column: str | None
+    message: str
+    blocking: bool
+
+    def __str__(self) -> str:
+        return f"{self.column}: {self.message}" if self.column else self.message
+
+
+def fields(table: Table, sensitive: Collection[str]) -> Iterator[Field]:
+    for column in table.columns:
+        yield Field(column.name, column, column.name in sensitive, table.primary_key)
+        yield from _nested(column.name, column.type, column.name in sensitive)
+
+
+def _nested(path: str, type: DataType, sensitive: bool) -> Iterator[Field]:
+    parts = [(f"{path}.{part.name}", part) for part in type.fields]
+    for name, part in (*parts, (f"{path} key", type.keys), (f"{path}[]", type.items)):
+        if part:
+            field = Field(name, part, sensitive)
+            if part in type.fields or part.description or field.rules or field.values:
+                yield field
+            yield from _nested(name, part.type, sensitive)
+
+
+def _type(type: DataType) -> str:
+    if type.precision and type.scale:
+        return f"decimal({type.precision},{type.scale})"
+    return f"{type.kind} of {_type(type.items.type)}" if type.items else type.kind.value
+
+
+def quality_rule(rule: QualityRule) -> str:
+    unit = "%" * rule.percent
+    limits = " and ".join(
+        f"{_OPERATORS[each.operator]} {each.value}{unit}"
+        + ("" if each.upper is None else f" and {each.upper}{unit}")
+        for each in rule.thresholds
+    )
+    measured = _METRICS.get(rule.metric or Metric.SQL) or spaced(str(rule.metric)).lower()
+    within = f" in ({', '.join(rule.columns)})" if rule.columns else ""
+    text = f"{rule.description or rule.name or ''} ({measured}{within}: {limits})".strip()
+    text = text if rule.description or rule.name else text[1:-1]
+    return text + ", as a warning" * (rule.severity is not Severity.ERROR)
+
+
+def faults(attempt: Row[Any] | None, table: Table, sensitive: Collection[str]) -> list[Fault]:
+    """What an attempt's checks found. A column may have been classified since they ran."""
+    found = []
+    for each in Report.from_json(attempt.report).violations if attempt and attempt.report else ():
+        if each.rule == UNDECLARED:
+            continue  # such a column is never published, and so is not the consumer's business
+        plain = each.column not in sensitive and table.column(each.column or "")
+        rows = count(each.count, "row breaks", "rows break") if each.count else "It breaks"
+        quotes = each.values or each.column in sensitive
+        message = f"{rows} the rule {each.rule}." if sensitive and quotes and not plain else None
+        found.append(Fault(each.column, message or each.message, each.severity is Severity.ERROR))
+    return sorted(found, key=lambda fault: not fault.blocking)

@@ -1,0 +1,166 @@
+"""All that the site says of a mesh at one moment."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from dmesh_dagster.alerts.heartbeat import MONITOR_OVERDUE
+from dmesh_dagster.alerts.incidents import Incident
+from dmesh_dagster.alerts.reminders import Review, reviews_due
+from dmesh_dagster.alerts.status import Health, mesh_status
+from dmesh_dagster.catalog.addresses import asset_path, web_address
+from dmesh_dagster.catalog.pages.glossary import Term, glossary
+from dmesh_dagster.catalog.pages.graph import Graph, Node
+from dmesh_dagster.catalog.pages.history import read_histories, recent_days
+from dmesh_dagster.catalog.pages.listing import Listing
+from dmesh_dagster.catalog.pages.versions import read_releases
+from dmesh_dagster.changes.lifecycle import family_of
+from dmesh_dagster.governance.rules import exceptions_in_force
+from dmesh_dagster.mesh.graph import in_order
+from dmesh_dagster.mesh.offerings import product_type
+from dmesh_dagster.mesh.settings.base import expand
+from dmesh_dagster.pipeline.serving import sensitive_now
+from dmesh_dagster.pipeline.sla.verdicts import SlaState
+from dmesh_dagster.pipeline.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """An open incident, or a product that is unwell and has none."""
+
+    listing: Listing | None  # None for a fault of the platform
+    incident: Incident | None
+    reasons: list[str]
+    dashboards: list[Node]
+
+
+class Facts:
+    def __init__(self, ws: Workspace, now: datetime) -> None:
+        self.mesh = mesh = ws.mesh
+        self.now, self.days = now, recent_days(now)
+        self.status = mesh_status(ws, now)
+        served = ws.served()
+        sensitive = {
+            key: frozenset(sensitive_now(mesh, key)).union(
+                column.name for column in product.table.columns if column.sensitive
+            )
+            for key, product in served.items()
+        }
+        with ws.state.connect() as connection:
+            histories = read_histories(connection, now)
+            self.releases = read_releases(connection, sensitive)
+            self._reviews = reviews_due(connection, mesh, now)
+        statuses = {each.table: each for each in self.status.products}
+        self.products = {
+            key: Listing(
+                product,
+                statuses[key],
+                histories[key],
+                product_type(mesh, product),
+                sensitive[key],
+                mesh.consumers.get(key, ()),
+            )
+            for key, product in sorted(served.items())
+        }
+        health = {key: statuses[key].health for key in served}
+        self.graph = Graph(mesh, {key: served[key] for key in in_order(served)[0]}, health)
+        self.domains = self._grouped(lambda each: each.product.domain)
+        self.owned = self._grouped(lambda each: each.product.team)
+        self.exceptions = [e for e in exceptions_in_force(mesh, now) if e.product in served]
+        self.dagster = (web_address(expand(mesh.settings.dagster_url)) or "").rstrip("/")
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return glossary(self.mesh, {key: each.fields for key, each in self.products.items()})
+
+    @cached_property
+    def dashboards(self) -> list[Node]:
+        found = (node for node in self.graph.nodes.values() if node.kind == "dashboard")
+        return sorted(found, key=lambda node: (node.label.lower(), node.group))
+
+    @cached_property
+    def troubles(self) -> list[Trouble]:
+        """What reaches the most dashboards comes first."""
+        found = list(self._troubles())
+        return sorted(found, key=lambda each: (not each.incident, -len(each.dashboards)))
+
+    @property
+    def unlisted(self) -> Counter[str | None]:
+        """By team, how many products are left out for never having been registered."""
+        entries = self.mesh.unregistered.values()
+        kept = {each.product.contract.place.file for each in self.products.values()}
+        return Counter(each.team for each in entries if each.file not in kept)
+
+    @property
+    def monitor_is_late(self) -> bool:
+        ran_at = self.status.monitor_ran_at
+        return ran_at is None or self.now - ran_at > MONITOR_OVERDUE
+
+    def asset_url(self, key: str) -> str:
+        return "/".join([self.dagster, "assets", *asset_path(key)])
+
+    def majors(self, listing: Listing) -> list[Listing]:
+        """The same table in each major that is served, the oldest first."""
+        family = family_of(listing.key)[0]
+        same = (e for e in self.domains[listing.product.domain] if family_of(e.key)[0] == family)
+        return sorted(same, key=lambda each: family_of(each.key))
+
+    def behind(self, node: str) -> list[Listing]:
+        return [self.products[n.id] for n in self.graph.upstream(node) if n.kind == "product"]
+
+    def troubles_of(self, listings: Iterable[Listing]) -> list[Trouble]:
+        """Their own, and those that hold them back."""
+        keys = {listing.key for listing in listings}
+        return [
+            each
+            for each in self.troubles
+            if (each.listing and each.listing.key in keys)
+            or (each.incident and not keys.isdisjoint(each.incident.held_back))
+        ]
+
+    def reviews_of(self, team: str) -> list[Review]:
+        """Of what it consumes, and of what others consume from it."""
+        return [each for each in self._reviews if team in (each.owner, each.consumer.team)]
+
+    def _troubles(self) -> Iterator[Trouble]:
+        covered = set()
+        for incident in self.status.incidents:
+            listing = self.products.get(incident.table)
+            if listing or incident.table not in self.mesh.unregistered:
+                covered |= {incident.table, *incident.held_back}
+                yield self._trouble(listing, incident)
+        for key, listing in self.products.items():
+            if key not in covered and listing.tone in ("bad", "warn"):
+                yield self._trouble(listing, None)
+
+    def _trouble(self, listing: Listing | None, incident: Incident | None) -> Trouble:
+        """An incident's own details are for those it is sent to: they may name keys and files."""
+        if listing is None:
+            return Trouble(None, incident, [], [])
+        cause = incident.cause if incident else None
+        reasons = [
+            sla.message
+            for sla in listing.status.slas
+            if sla.state is SlaState.BREACHED and cause in (None, sla.kind)
+        ]
+        if (cause or listing.status.last_outcome) == "refused":
+            errors = (fault for fault in listing.last_faults if fault.blocking)
+            reasons = [*map(str, errors), *reasons]
+        if incident is None:
+            reasons += listing.status.marks.values()
+        reached = [n for n in self.graph.downstream(listing.key) if n.kind == "dashboard"]
+        return Trouble(listing, incident, reasons, reached)
+
+    def _grouped(self, name: Callable[[Listing], str]) -> dict[str, list[Listing]]:
+        groups = defaultdict(list)
+        for listing in self.products.values():
+            groups[name(listing)].append(listing)
+        return dict(groups)
+
+
+def tally(listings: Iterable[Listing]) -> dict[Health, int]:
+    """How many have each health, the worst first."""
+    counts = Counter(listing.status.health for listing in listings)
+    return {health: counts[health] for health in Health if counts[health]}

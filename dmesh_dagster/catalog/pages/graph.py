@@ -1,0 +1,103 @@
+"""The flow of data from sources, through products, to dashboards."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from dmesh_dagster.catalog.addresses import page_of
+from dmesh_dagster.mesh.model import Mesh, Product, SourceBuild
+
+Side = Literal["parents", "children"]
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    kind: str  # source, product, dashboard, missing (an input that is not listed) or more
+    label: str
+    group: str  # its domain, or a dashboard's team
+    page: str | None = None
+    health: str | None = None
+
+
+class Graph:
+    def __init__(
+        self, mesh: Mesh, products: Mapping[str, Product], health: Mapping[str, str]
+    ) -> None:
+        """`products` are in running order, and so `nodes` has each after all that feed it."""
+        self.nodes: dict[str, Node] = {}
+        self.parents: defaultdict[str, list[str]] = defaultdict(list)
+        self.children: defaultdict[str, list[str]] = defaultdict(list)
+        for key, product in products.items():
+            inputs = [self.nodes.get(name) or _missing(name) for name in product.inputs]
+            page = page_of("product", key)
+            node = Node(key, "product", product.name, product.domain, page, health[key])
+            for parent in (*_sources(product), *(each for each in inputs if each.id != key)):
+                self._join(parent, node)
+            self.nodes[key] = node
+        for key in products:
+            for consumer in mesh.consumers.get(key, ()):
+                for name in consumer.entry.used_in:
+                    self._join(self.nodes[key], dashboard(consumer.team, name))
+        self._position = {name: index for index, name in enumerate(self.nodes)}
+
+    def upstream(self, name: str) -> list[Node]:
+        return self._reach(name, self.parents)
+
+    def downstream(self, name: str) -> list[Node]:
+        return self._reach(name, self.children)
+
+    def around(self, domain: str) -> list[Node]:
+        """A domain's products, and whatever touches them."""
+        own = self._products_of(domain)
+        return self._ordered({e for n in own for e in (n, *self.parents[n], *self.children[n])})
+
+    def beside(self, name: str, side: Side) -> list[Node]:
+        """The products that it reads, or that read it."""
+        edges = self.parents if side == "parents" else self.children
+        return [node for node in self._ordered(set(edges[name])) if node.kind == "product"]
+
+    def domains_beside(self, domain: str, side: Side) -> list[str]:
+        others = (node for name in self._products_of(domain) for node in self.beside(name, side))
+        return sorted({node.group for node in others} - {domain})
+
+    def _products_of(self, domain: str) -> list[str]:
+        return [n.id for n in self.nodes.values() if n.kind == "product" and n.group == domain]
+
+    def _join(self, parent: Node, child: Node) -> None:
+        self.nodes.setdefault(parent.id, parent)
+        if child.kind == "dashboard":
+            self.nodes.setdefault(child.id, child)
+        if parent.id not in self.parents[child.id]:
+            self.parents[child.id].append(parent.id)
+            self.children[parent.id].append(child.id)
+
+    def _reach(self, name: str, edges: Mapping[str, list[str]]) -> list[Node]:
+        found: set[str] = set()
+        waiting = [name]
+        while waiting:
+            new = set(edges[waiting.pop()]) - found
+            found |= new
+            waiting += new
+        return self._ordered(found)
+
+    def _ordered(self, names: set[str]) -> list[Node]:
+        return [self.nodes[name] for name in sorted(names, key=self._position.__getitem__)]
+
+
+def dashboard(team: str, name: str) -> Node:
+    """Two teams may each have a dashboard of one name."""
+    return Node(f"{team}/{name}", "dashboard", name, team, page_of("dashboard", f"{team}/{name}"))
+
+
+def _sources(product: Product) -> list[Node]:
+    """By name alone: where a source lies is private to its domain."""
+    build = product.build
+    names = [build.name] if isinstance(build, SourceBuild) else getattr(build, "sources", ())
+    return [Node(f"{product.domain}:{name}", "source", name, product.domain) for name in names]
+
+
+def _missing(key: str) -> Node:
+    domain, _, name = key.partition(".")
+    return Node(key, "missing", name, domain)

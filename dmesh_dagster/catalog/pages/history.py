@@ -1,0 +1,77 @@
+"""The last 30 days of every product, from the state database."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Row, func, select
+
+from dmesh_dagster.alerts.incidents import IS_OPEN, Incident, find_incidents
+from dmesh_dagster.pipeline.outcome import Result
+from dmesh_dagster.pipeline.sla.history import WINDOW
+from dmesh_dagster.storage.state.attempts import attempts
+from dmesh_dagster.storage.state.incidents import incidents
+from dmesh_dagster.storage.state.measurements import sla_days
+
+_MOST_FAULTS = 5
+
+
+@dataclass
+class History:
+    runs: dict[date, Counter[str]] = field(default_factory=dict)  # how many had each result
+    slas: dict[str, dict[date, Row[Any]]] = field(default_factory=dict)  # by promise
+    incidents: list[Incident] = field(default_factory=list)  # the newest first
+    last_check: Row[Any] | None = None  # the last attempt that reached a verdict, however old
+    faults: list[Row[Any]] = field(default_factory=list)  # the last that were refused or failed
+
+    def mood(self, day: date) -> str:
+        """`bad`, `good`, or `none` where nothing was recorded."""
+        runs = self.runs.get(day, Counter())
+        measured = [days[day] for days in self.slas.values() if day in days]
+        if runs.keys() - {Result.PUBLISHED} or any(row.breached_seconds for row in measured):
+            return "bad"
+        return "good" if runs or any(row.met_seconds for row in measured) else "none"
+
+
+def recent_days(now: datetime) -> list[date]:
+    return [now.date() - timedelta(days=n) for n in reversed(range(WINDOW.days))]
+
+
+def read_histories(connection: Connection, now: datetime) -> defaultdict[str, History]:
+    """By table, in the same few queries however many there are."""
+    histories: defaultdict[str, History] = defaultdict(History)
+    start = datetime.combine(recent_days(now)[0], time(), UTC)
+    recent = attempts.c.finished_at.between(start, now)
+
+    by_day = attempts.c.table_name, func.date(attempts.c.finished_at), attempts.c.result
+    counts = select(*by_day, func.count()).where(recent).group_by(*by_day)
+    for key, day, result, count in connection.execute(counts):
+        # SQLite gives the day as text, and PostgreSQL as a date.
+        histories[key].runs.setdefault(date.fromisoformat(str(day)), Counter())[result] = count
+
+    figures = select(*(column for column in sla_days.c if column is not sla_days.c.lags))
+    for row in connection.execute(figures.where(sla_days.c.day.between(start.date(), now.date()))):
+        histories[row.table_name].slas.setdefault(row.promise, {})[row.day] = row
+
+    for incident in reversed(find_incidents(connection, IS_OPEN | (incidents.c.closed_at > start))):
+        for key in dict.fromkeys((incident.table, *incident.held_back)):
+            histories[key].incidents.append(incident)
+
+    for row in _newest(connection, 1, attempts.c.report.is_not(None)):
+        histories[row.table_name].last_check = row
+    faulty = attempts.c.result.in_([Result.REFUSED, Result.FAILED])
+    for row in _newest(connection, _MOST_FAULTS, faulty, recent):
+        histories[row.table_name].faults.append(row)
+    return histories
+
+
+def _newest(connection: Connection, count: int, *where: Any) -> Sequence[Row[Any]]:
+    """Each table's newest attempts among those that match."""
+    place = func.row_number().over(
+        partition_by=attempts.c.table_name, order_by=attempts.c.id.desc()
+    )
+    ranked = select(attempts.c.id, place.label("place")).where(*where).subquery()
+    wanted = attempts.c.id.in_(select(ranked.c.id).where(ranked.c.place <= count))
+    return connection.execute(select(attempts).where(wanted).order_by(attempts.c.id.desc())).all()

@@ -1,0 +1,119 @@
+"""One product, as the catalog shows it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+import yaml
+
+from dmesh_dagster.alerts.status import ProductStatus, SlaStatus
+from dmesh_dagster.catalog.addresses import page_of
+from dmesh_dagster.catalog.pages.columns import Fault, Field, faults, fields
+from dmesh_dagster.catalog.pages.history import History
+from dmesh_dagster.catalog.pages.words import look, spaced
+from dmesh_dagster.changes import lifecycle
+from dmesh_dagster.contracts.model import Sla
+from dmesh_dagster.engines.sql import quote_name
+from dmesh_dagster.mesh.model import Consumer, Product
+from dmesh_dagster.mesh.promises import Promise, promises
+
+
+@dataclass(frozen=True)
+class Listing:
+    product: Product
+    status: ProductStatus
+    history: History
+    type: str
+    sensitive: frozenset[str]  # by the contract that it is served under, or by today's
+    consumers: tuple[Consumer, ...]
+
+    @property
+    def key(self) -> str:
+        return self.product.key
+
+    @property
+    def page(self) -> str:
+        return page_of("product", self.key)
+
+    @property
+    def title(self) -> str:
+        contract, table = self.product.contract, self.product.table
+        alone = contract.name if len(contract.tables) == 1 else None
+        title = str(table.rest.get("businessName") or alone or table.name)
+        return spaced(title) if title.islower() else title
+
+    @property
+    def purpose(self) -> str:
+        contract, table = self.product.contract, self.product.table
+        texts = [contract.purpose, table.description]
+        return next(filter(None, texts[:: 1 if len(contract.tables) == 1 else -1]), "")
+
+    @property
+    def tone(self) -> str:
+        return look(self.status.health).tone
+
+    @property
+    def sunset(self) -> datetime | None:
+        return lifecycle.sunset_of(self.product.contract)
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        return list(fields(self.product.table, self.sensitive))
+
+    @cached_property
+    def last_faults(self) -> list[Fault]:
+        return faults(self.history.last_check, self.product.table, self.sensitive)
+
+    @cached_property
+    def slas(self) -> list[tuple[Promise, SlaStatus]]:
+        measured = {sla.name: sla for sla in self.status.slas}
+        return [(each, measured[each.name]) for each in promises(self.product)]
+
+    @property
+    def other_slas(self) -> list[Sla]:
+        """Those that the contract states and no probe measures."""
+        places = {promise.place for promise, _ in self.slas}
+        return [
+            sla
+            for sla in self.product.contract.slas
+            if sla.table in (None, self.product.table.name)
+            and sla.place not in places
+            and sla.property != "endOfLife"
+        ]
+
+    @property
+    def example_query(self) -> str:
+        parts = (self.product.domain, self.product.name)
+        name = ".".join(part if part.isidentifier() else quote_name(part) for part in parts)
+        return (self.product.custom("exampleQuery") or f"select *\nfrom {name}\nlimit 10").strip()
+
+    @property
+    def access_request(self) -> str:
+        """What a team adds to its own file."""
+        columns = [column.name for column in self.product.table.columns]
+        entry = {
+            "product": self.key,
+            "purpose": "What you need it for",
+            "columns": [name for name in columns if name not in self.sensitive] or columns,
+            "used_in": ["Your dashboard"],
+        }
+        return _as_entry("consumes", entry)
+
+    @property
+    def grant_request(self) -> str:
+        """What the owner adds to domain.yaml, to unmask the sensitive columns."""
+        entry = {
+            "team": "your-team",
+            "product": self.product.name,
+            "columns": sorted(self.sensitive),
+            "reason": "Why you must see them",
+        }
+        return _as_entry("grants", entry)
+
+
+def _as_entry(key: str, entry: Mapping[str, object]) -> str:
+    text = yaml.safe_dump(
+        [entry], sort_keys=False, default_flow_style=None, allow_unicode=True, width=44
+    )
+    return "\n  ".join([f"{key}:", *text.splitlines()])

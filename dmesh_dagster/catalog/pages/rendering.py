@@ -1,0 +1,95 @@
+"""Every file of the site, as text."""
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic_core import to_jsonable_python
+
+from dmesh_dagster.catalog import addresses
+from dmesh_dagster.catalog.addresses import page_of
+from dmesh_dagster.catalog.metrics.mesh import mesh_metrics
+from dmesh_dagster.catalog.pages import charts, columns, drawing, words
+from dmesh_dagster.catalog.pages.facts import Facts, tally
+from dmesh_dagster.catalog.pages.graph import dashboard
+from dmesh_dagster.catalog.pages.search import search_index
+from dmesh_dagster.catalog.pages.versions import edits_between
+from dmesh_dagster.changes.lifecycle import migration_guide
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.governance.access import view_for
+from dmesh_dagster.governance.policies import POLICIES
+from dmesh_dagster.mesh.entities import bridges, key_columns
+from dmesh_dagster.mesh.offerings import offering_of
+from dmesh_dagster.pipeline.identity.coverage import Coverage, measure_bridge
+from dmesh_dagster.pipeline.workspace import Workspace
+
+_FILTERS = (
+    *(words.look, words.day, words.moment, words.span, words.percent, words.spaced, words.size),
+    *(
+        words.grouped,
+        words.money,
+        addresses.slug,
+        addresses.web_address,
+        columns.quality_rule,
+        tally,
+    ),
+)
+_FUNCTIONS = (
+    *(words.count, page_of, charts.sla_chart, charts.runs_chart, charts.strip, columns.faults),
+    *(drawing.draw, drawing.captions, edits_between, migration_guide, view_for, offering_of),
+    *(dashboard, charts.trouble_chart),
+)
+
+
+def site_files(ws: Workspace, now: datetime) -> Iterator[tuple[str, str]]:
+    """The name and text of each, with the home page last."""
+    facts, metrics = Facts(ws, now), mesh_metrics(ws, now)
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.filters |= {each.__name__: each for each in _FILTERS}
+    templates.globals |= {each.__name__: each for each in _FUNCTIONS}
+    templates.globals |= {"facts": facts, "mesh": ws.mesh}
+
+    def page(kind: str, name: str | None = None, /, **values: object) -> tuple[str, str]:
+        path = f"{kind}.html" if name is None else page_of(kind, name)
+        root = "" if name is None else "../"
+        return path, templates.get_template(f"{kind}.html").render(root=root, **values)
+
+    for file in (files(__package__) / "static").iterdir():
+        yield f"static/{file.name}", file.read_text(encoding="utf-8")
+    yield "static/index.js", search_index(facts)
+    for key, listing in facts.products.items():
+        yield page("product", key, it=listing)
+    for name, listings in facts.domains.items():
+        yield page("domain", name, name=name, listings=listings)
+    for name, team in ws.mesh.teams.items():
+        yield page("team", name, team=team)
+    for node in facts.dashboards:
+        yield page("dashboard", node.id, node=node)
+    yield "metrics.json", json.dumps(to_jsonable_python(metrics), indent=2)
+    yield page("metrics", metrics=metrics)
+    yield page("entities", **_entities(ws, now))
+    yield page("exceptions", policies=POLICIES)
+    yield from map(page, ("lineage", "teams", "glossary", "index"))
+
+
+def _entities(ws: Workspace, now: datetime) -> dict[str, object]:
+    """A table that cannot be read is when the site is needed most, so it is said on the page."""
+    by_entity = {bridge.entity: bridge for bridge in bridges(ws.mesh)}
+    coverage: dict[tuple[str, str], Coverage] = {}
+    unreadable = set()
+    for entity, bridge in by_entity.items():
+        try:
+            coverage |= {(entity, each.key): each for each in measure_bridge(ws, bridge, now)}
+        except DmeshError:
+            unreadable.add(entity)
+    keys = [column for own in key_columns(ws.mesh).values() for column in own]
+    return {"bridges": by_entity, "keys": keys, "coverage": coverage, "unreadable": unreadable}

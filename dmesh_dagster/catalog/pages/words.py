@@ -1,0 +1,75 @@
+"""Facts in the words and units that the pages use."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+
+from dmesh_dagster.alerts.showing import show_share
+from dmesh_dagster.contracts.durations import show_duration
+
+
+@dataclass(frozen=True)
+class Look:
+    """A state's word and sign, so that its colour is never all that tells it."""
+
+    word: str
+    tone: str  # good, bad, warn or none
+    icon: str
+
+
+_SIGNS = {
+    ("good", "tick"): ("ok", "met", "published", "resolved"),
+    ("bad", "cross"): ("broken", "unregistered", "breached", "refused", "failed", "open"),
+    ("warn", "wait"): ("held back", "skipped"),
+    ("warn", "warn"): ("degraded", "provisional", "acknowledged", "silenced", "due"),
+    ("none", "wait"): ("paused",),
+}
+_STATES = {state: sign for sign, states in _SIGNS.items() for state in states}
+_WORDS = {"ok": "Healthy", "unregistered": "Contract faulty", "unpublished": "No data yet"}
+
+
+def look(state: str) -> Look:
+    return Look(_WORDS.get(state, state.capitalize()), *_STATES.get(state, ("none", "query")))
+
+
+def day(value: date) -> str:
+    return f"{value.day} {value:%b %Y}"
+
+
+def moment(value: datetime) -> str:
+    value = value.astimezone(UTC)
+    return f"{day(value)}, {value:%H:%M} UTC"
+
+
+def span(length: timedelta | float) -> str:
+    """Seconds are left off anything that is longer than a minute."""
+    seconds = max(length.total_seconds() if isinstance(length, timedelta) else length, 0)
+    return show_duration(timedelta(seconds=seconds // 60 * 60 if seconds > 60 else round(seconds)))
+
+
+def percent(value: float) -> str:
+    return show_share(float(value))
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def spaced(name: str) -> str:
+    """`sourceAligned` and `source_aligned` are both "Source aligned"."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).capitalize()
+
+
+def size(amount: float) -> str:
+    """Of bytes, in the decimal units that storage is priced by."""
+    units = ("B", "kB", "MB", "GB", "TB")
+    power = sum(amount >= 999.5 * 1000**n for n in range(len(units) - 1))
+    return f"{amount / 1000**power:.3g} {units[power]}"
+
+
+def grouped(number: int) -> str:
+    return f"{number:,}"
+
+
+def money(amount: float) -> str:
+    return "under 0.01" if 0 < amount < 0.005 else f"{amount:,.2f}"

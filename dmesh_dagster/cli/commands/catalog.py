@@ -1,0 +1,36 @@
+"""dmesh catalog: the mesh as a site that needs no server and no network."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dmesh_dagster.cli.options import MeshOption, NowOption, read_now
+from dmesh_dagster.errors import DmeshError, location
+
+
+def command(
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where to write it. Default: mesh.yaml's catalog.folder."),
+    ] = None,
+    mesh: MeshOption = None,
+    now: NowOption = None,
+) -> None:
+    """Write the catalog: a static site of products, their health, lineage and owners."""
+    from dmesh_dagster.catalog.addresses import site_folder
+    from dmesh_dagster.catalog.site import write_site
+    from dmesh_dagster.mesh.locate import find_root
+    from dmesh_dagster.pipeline.workspace import Workspace
+
+    moment = read_now(now)
+    ws = Workspace.open(find_root(mesh), moment)
+    folder = out or site_folder(ws.mesh)
+    if folder is None:
+        fix = "Give --out DIR, or set catalog.folder in mesh.yaml."
+        raise DmeshError("The catalog has no folder to be written to.", fix=fix)
+    pages = write_site(ws, folder, moment)
+    typer.echo(f"Wrote {pages:,} pages to {location(folder)}.")
+    if faulty := len(ws.mesh.unregistered):
+        typer.echo(f"Products that are not registered: {faulty:,}. `dmesh lint` says why.")
+    typer.echo(f"Open {(folder / 'index.html').resolve().as_uri()}")
