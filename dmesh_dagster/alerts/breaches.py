@@ -19,7 +19,7 @@ from dmesh_dagster.alerts.incidents import (
 from dmesh_dagster.alerts.runs import holding
 from dmesh_dagster.mesh.model import Mesh
 from dmesh_dagster.pipeline.sla import history
-from dmesh_dagster.pipeline.sla.measure import Measurement, measure
+from dmesh_dagster.pipeline.sla.measure import COSTLY, Measurement, measure
 from dmesh_dagster.pipeline.sla.verdicts import SlaState
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.incidents import incidents
@@ -103,7 +103,9 @@ def _open(
 
 def _close(connection: Connection, group: Sequence[Measurement], now: datetime) -> None:
     verdicts = [each.verdict for each in group]
+    table, kind = group[0].product.key, group[0].promise.kind
+    if kind in COSTLY and any(verdict.state is SlaState.UNKNOWN for verdict in verdicts):
+        return  # a reconciliation that was put off has shown nothing
     resolution = " ".join(dict.fromkeys(verdict.message for verdict in verdicts))
     recovered = all(verdict.state is SlaState.MET for verdict in verdicts)
-    table, kind = group[0].product.key, group[0].promise.kind
     clear_condition(connection, table, kind, resolution, now, recovered=recovered)

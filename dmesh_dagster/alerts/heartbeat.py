@@ -7,6 +7,7 @@ from urllib.request import urlopen
 
 from dmesh_dagster.alerts.channels import TIMEOUT_SECONDS, host_of
 from dmesh_dagster.alerts.environment import may_reach
+from dmesh_dagster.alerts.revision import commit_of
 from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.settings.alerting import Alerting
@@ -14,18 +15,19 @@ from dmesh_dagster.mesh.settings.base import expand
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.monitoring import mark
 
-_OVERDUE = timedelta(minutes=15)
+MONITOR_OVERDUE = timedelta(minutes=15)
 
 
 def beat(ws: Workspace, now: datetime) -> str | None:
     """Records that a pass has ended. Gives the reason if the switch could not be pinged."""
-    fault = None
+    fault, commit = None, commit_of(ws.mesh.root)
     try:
         _ping(ws.mesh.settings.alerts)
     except DmeshError as error:
         fault = f"The dead man's switch was not pinged. {error}"
     with ws.state.begin() as connection:
         mark(connection, "pass", now, fault)
+        mark(connection, "commit", now, commit)
     return fault
 
 
@@ -33,7 +35,7 @@ def monitor_problem(ran_at: datetime | None, now: datetime) -> str | None:
     fix = "Start Dagster's daemon (`dmesh dev`), or run `dmesh monitor` every minute."
     if ran_at is None:
         return f"The monitor has never run, so no SLA is watched and nothing escalates. {fix}"
-    if now - ran_at > _OVERDUE:
+    if now - ran_at > MONITOR_OVERDUE:
         return f"The monitor has stopped: it last ran {show_duration(now - ran_at)} ago. {fix}"
     return None
 

@@ -53,15 +53,7 @@ def monitor_pass(ws: Workspace, now: datetime) -> Pass:
     for step in (note_registrations, note_attempts, *NOTICES, *STEPS):
         _take(step, ws, now, done)
     done.measurements += _take(probe_tables, ws, now, done) or ()
-    tell(ws, now)
-    done.sent += deliver(ws, now)
-    # What waits on another system comes after, so that it delays no alert.
-    with suppress(Busy), ws.locks.hold("reconciliation", seconds=0):
-        done.measurements += _take(reconcile_tables, ws, now, done) or ()
-    for step in (write_status_table, send_lineage):
-        _take(step, ws, now, done)
-    if tell(ws, now):
-        done.sent += deliver(ws, now)
+    _finish(ws, now, done)
     done.faults += filter(None, [beat(ws, now)])
     with ws.state.connect() as connection:
         done.faults += filter(None, [lineage_backlog(connection, ws.mesh)[1]])
@@ -78,11 +70,9 @@ def after_run(ws: Workspace, now: datetime) -> Mapping[str, int]:
     _take(note_registrations, ws, now, done)
     if published := _take(note_attempts, ws, now, done):
         _take(probe_tables, ws, now, done, published)
-    for step in (*NOTICES, write_status_table):
+    for step in NOTICES:
         _take(step, ws, now, done)
-    tell(ws, now)
-    deliver(ws, now)
-    _take(send_lineage, ws, now, done)
+    _finish(ws, now, done, published or set())
     with ws.state.connect() as connection:
         found = open_incidents(connection)
     found.sort(key=lambda incident: (incident.cause in RUN_CAUSES, incident.last_seen_at))
@@ -94,17 +84,36 @@ def probe_tables(ws: Workspace, now: datetime, tables: set[str] | None = None) -
     return note_breaches(ws, now, CHEAP, tables=tables, seconds=_PROBING_SECONDS)
 
 
-def reconcile_tables(ws: Workspace, now: datetime) -> list[Measurement]:
-    return note_breaches(ws, now, COSTLY, seconds=_RECONCILING_SECONDS)
+def reconcile_tables(
+    ws: Workspace, now: datetime, tables: set[str] | None = None
+) -> list[Measurement]:
+    with suppress(Busy), ws.locks.hold("reconciliation", seconds=0):
+        return note_breaches(ws, now, COSTLY, tables=tables, seconds=_RECONCILING_SECONDS)
+    return []  # another monitor is at it
+
+
+def _finish(ws: Workspace, now: datetime, done: Pass, tables: set[str] | None = None) -> None:
+    """Alerts go out before anything that waits on another system, and again if that found more."""
+    tell(ws, now)
+    done.sent += deliver(ws, now)
+    done.measurements += _take(reconcile_tables, ws, now, done, tables) or ()
+    for step in (write_status_table, send_lineage):
+        _take(step, ws, now, done)
+    if tell(ws, now):
+        done.sent += deliver(ws, now)
 
 
 def _take(
-    step: Callable[..., _T], ws: Workspace, now: datetime, done: Pass, *arguments: object
+    step: Callable[..., _T],
+    ws: Workspace,
+    now: datetime,
+    done: Pass,
+    tables: set[str] | None = None,
 ) -> _T | None:
     """A step that crashes stops no other, and is the platform's incident until it works again."""
     name = step.__name__
     try:
-        result = step(ws, now, *arguments)
+        result = step(ws, now) if tables is None else step(ws, now, tables)
     except Exception as error:
         where = traceback.extract_tb(error.__traceback__)[-1]
         # An unforeseen error's own text could hold a cell or a secret.
@@ -116,7 +125,7 @@ def _take(
         with ws.state.begin() as connection:
             raise_condition(connection, ws.mesh, fault, now)
         return None
-    if not arguments:  # a step that did only a part of its work has not shown that it is well
+    if tables is None:  # a step that did only a part of its work has not shown that it is well
         with ws.state.begin() as connection:
             clear_condition(connection, "monitor", name, "The step works again.", now)
     return result

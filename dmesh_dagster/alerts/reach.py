@@ -9,7 +9,7 @@ from dmesh_dagster.alerts.delivery import Delivery, send_now
 from dmesh_dagster.alerts.environment import why_not_live
 from dmesh_dagster.alerts.outbox import Message
 from dmesh_dagster.alerts.recipients import AUTHORITY, channels_of, members
-from dmesh_dagster.alerts.wording import listed
+from dmesh_dagster.checks.render import listed
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.model import Mesh
@@ -49,7 +49,7 @@ def reach_problem(ws: Workspace, missed: Mapping[str, str]) -> str | None:
         return None
     reasons = "; ".join(list(dict.fromkeys(missed.values()))[:3])
     nobody = len(missed) == len(everyone(ws.mesh))
-    who = "Nobody is being reached" if nobody else f"Alerts do not reach {listed(missed)}"
+    who = "Nobody is being reached" if nobody else f"Alerts do not reach {listed(list(missed))}"
     return f"{who}: {reasons}. Those with no channel go to {location(ws.home / ALERT_FILE)}."
 
 

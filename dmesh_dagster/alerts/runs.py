@@ -19,7 +19,8 @@ from dmesh_dagster.alerts.incidents import (
 from dmesh_dagster.checks.render import describe_violation
 from dmesh_dagster.checks.report import Report, Violation
 from dmesh_dagster.contracts.findings import Severity
-from dmesh_dagster.mesh.model import Mesh, Product
+from dmesh_dagster.errors import location
+from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.openlineage.sending import queue_lineage
 from dmesh_dagster.pipeline.outcome import Fault, Result
 from dmesh_dagster.pipeline.workspace import Workspace
@@ -50,7 +51,7 @@ def note_attempts(ws: Workspace, now: datetime) -> set[str]:
                 if upstream := holding(open_incidents(connection), attempt.held_by):
                     hold_back(connection, upstream, attempt.table_name, at)
             elif attempt.fault != Fault.CONTRACT:  # an unregistered one has its own incident
-                _open(connection, ws.mesh, products, attempt, at)
+                _open(connection, ws, products, attempt, at)
             connection.execute(
                 attempts.update().where(attempts.c.id == attempt.id).values(alerted=True)
             )
@@ -66,7 +67,7 @@ def holding(candidates: list[Incident], table: str) -> Incident | None:
 
 def _open(
     connection: Connection,
-    mesh: Mesh,
+    ws: Workspace,
     products: Mapping[str, Product],
     attempt: Row[Any],
     at: datetime,
@@ -75,17 +76,17 @@ def _open(
     if product is None:
         return
     if attempt.result == Result.REFUSED:
-        violations = Report.from_json(attempt.report).violations
-        errors = [each for each in violations if each.severity is Severity.ERROR]
+        report = Report.from_json(attempt.report)
+        errors = [each for each in report.violations if each.severity is Severity.ERROR]
         cause, summary = "refused", "was not published: the batch broke its contract"
         details = [describe_violation(each) for each in errors]
-        inputs = {key for each in errors for key in _inputs_behind(product, each)}
+        inputs = {key for each in errors if report.rows for key in _inputs_behind(product, each)}
     else:
         cause, summary = _FAILURES.get(attempt.fault, ("failed", "was not published: it failed"))
         details = (attempt.error or "").splitlines()
         inputs = set(product.inputs) if attempt.fault == Fault.INPUT else set()
     if attempt.refused_batch:
-        details.append(f"The refused rows are in {attempt.refused_batch}, in the mesh's home.")
+        details.append(f"The refused batch is in {location(ws.home / attempt.refused_batch)}")
     condition = Condition(
         table=product.key,
         cause=cause,
@@ -97,7 +98,7 @@ def _open(
         found_by="run",
     )
     earlier = open_incident(connection, product.key, cause)
-    number = raise_condition(connection, mesh, condition, at)
+    number = raise_condition(connection, ws.mesh, condition, at)
     if attempt.partition:
         waiting = {*(earlier.partitions if earlier else ()), attempt.partition}
         change(connection, number, partitions=sorted(waiting))

@@ -13,7 +13,8 @@ from dmesh_dagster.alerts.delivery import Delivery, deliveries, is_sent_elsewher
 from dmesh_dagster.alerts.heartbeat import monitor_problem
 from dmesh_dagster.alerts.incidents import Incident, open_incidents
 from dmesh_dagster.alerts.reach import reach_problem, unreached
-from dmesh_dagster.checks.render import describe_violation
+from dmesh_dagster.alerts.revision import commit_of
+from dmesh_dagster.checks.render import describe_violations
 from dmesh_dagster.checks.report import Report
 from dmesh_dagster.mesh.promises import promise_findings
 from dmesh_dagster.pipeline.openlineage.sending import lineage_backlog
@@ -83,6 +84,8 @@ class MeshStatus:
     undelivered: list[Delivery]
     unreached: Mapping[str, str]
     monitor_ran_at: datetime | None
+    live_commit: str | None  # the one that the monitor last ran
+    commit: str | None  # of the files here
     waiting_lineage_runs: int
     problems: list[str]  # with alerting itself, each with its fix
 
@@ -105,6 +108,8 @@ def mesh_status(ws: Workspace, now: datetime, tables: Collection[str] | None = N
             undelivered=deliveries(connection),
             unreached=missed,
             monitor_ran_at=ran_at,
+            live_commit=last_mark(connection, "commit")[1],
+            commit=commit_of(ws.mesh.root),
             waiting_lineage_runs=waiting_runs,
             problems=[problem for problem in problems if problem],
         )
@@ -193,4 +198,4 @@ def _warnings(attempt: Row[Any] | None) -> list[str]:
     if not attempt or attempt.result != Result.PUBLISHED or not attempt.report:
         return []
     violations = Report.from_json(attempt.report).violations
-    return [describe_violation(each).removeprefix("warning: ") for each in violations]
+    return [line.removeprefix("warning: ") for line in describe_violations(violations)]

@@ -4,14 +4,16 @@ from collections.abc import Callable
 from datetime import datetime
 
 from dmesh_dagster.alerts.announcements import queue_announcements
+from dmesh_dagster.alerts.coverage import check_bridge_coverage
 from dmesh_dagster.alerts.notices import announce_changes
 from dmesh_dagster.alerts.reminders import remind_of_exceptions, remind_of_reviews
+from dmesh_dagster.alerts.retention import watch_retention
 from dmesh_dagster.pipeline.workspace import Workspace
 
 Step = Callable[[Workspace, datetime], object]
 
 # In each pass, and after each run.
-NOTICES: tuple[Step, ...] = (queue_announcements, announce_changes)
+NOTICES: tuple[Step, ...] = (queue_announcements, announce_changes, check_bridge_coverage)
 
 # In each pass.
-STEPS: tuple[Step, ...] = (remind_of_exceptions, remind_of_reviews)
+STEPS: tuple[Step, ...] = (watch_retention, remind_of_exceptions, remind_of_reviews)

@@ -1,6 +1,6 @@
 """Taking each incident's due steps: who is told what is decided and queued in one transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -11,7 +11,7 @@ from dmesh_dagster.alerts.incidents import Incident, change, find_incidents, rec
 from dmesh_dagster.alerts.outbox import Message, queue
 from dmesh_dagster.alerts.recipients import AUTHORITY, contact_of, first_contact
 from dmesh_dagster.alerts.wording import Wording
-from dmesh_dagster.mesh.model import Consumer, Mesh
+from dmesh_dagster.mesh.model import Mesh
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.incidents import incidents
 from dmesh_dagster.storage.state.monitoring import take_turn
@@ -37,24 +37,23 @@ def _advance(connection: Connection, wording: Wording) -> bool:
     def send(occasion: str, recipient: str, message: Message) -> None:
         queue(connection, mesh, f"incident:{incident.id}:{occasion}", recipient, message, now)
 
-    def send_once(occasion: str, recipient: str, message: Message, why: str) -> None:
+    def alert(occasion: str, recipient: str, message: Message, why: str) -> None:
+        send(occasion, recipient, message)
+        record(connection, incident.id, f"Alerted {recipient}{why}.", now)
         if recipient not in told:
-            send(occasion, recipient, message)
             told.append(recipient)
-            record(connection, incident.id, f"Alerted {recipient}{why}.", now)
 
     if incident.state(now) in (State.OPEN, State.ACKNOWLEDGED):
         for recipient, message, why in _first_alerts(wording):
-            send_once("opened", recipient, message, why)
+            if recipient not in told:
+                alert("opened", recipient, message, why)
     for step in steps:
         if step is Step.RESOLUTION:
-            # One that came and went between two passes is still reported, unless it was silenced.
-            unseen = [] if incident.silenced_by else [first_contact(mesh, incident.team)]
-            for recipient in told or unseen:
+            for recipient in _to_hear_resolution(mesh, incident):
                 send(step, recipient, wording.resolution())
-        elif step is not Step.ONCALL and (superior := _superior(mesh, incident, step)):
+        elif superior := _superior(mesh, incident, step):
             so_far = replace(wording, incident=replace(incident, told=told))
-            send_once(step, superior, so_far.to_owner(step), ", by escalation")
+            alert(step, superior, so_far.to_owner(step), ", by escalation")
     if not steps and told == incident.told:
         return False
     taken, settled = [*incident.taken, *steps], Step.RESOLUTION in steps
@@ -70,24 +69,28 @@ def _first_alerts(wording: Wording) -> Iterator[tuple[str, Message, str]]:
     for team in incident.also_tell:
         if (recipient := first_contact(mesh, team)) not in incident.told:
             yield recipient, wording.to_input_owner(team), ", who owns an input"
-    for team, entries in _consumers(mesh, incident).items():
+    for team in _consuming_teams(mesh, incident):
         if (recipient := first_contact(mesh, team)) not in incident.told:
-            yield recipient, wording.to_consumer(entries), ", a consumer"
+            yield recipient, wording.to_consumer(team), ", a consumer"
 
 
-def _consumers(mesh: Mesh, incident: Incident) -> dict[str, dict[str, Consumer]]:
+def _consuming_teams(mesh: Mesh, incident: Incident) -> list[str]:
     """A table that is only held back concerns its consumers once it is stale."""
     tables = [incident.table] if incident.tell_consumers else []
     tables += [table for table, stale in incident.held_back.items() if stale]
-    by_team: dict[str, dict[str, Consumer]] = {}
-    for table in tables:
-        for consumer in mesh.consumers.get(table, ()):
-            by_team.setdefault(consumer.team, {})[table] = consumer
-    return by_team
+    return sorted({each.team for table in tables for each in mesh.consumers.get(table, ())})
+
+
+def _to_hear_resolution(mesh: Mesh, incident: Incident) -> Sequence[str]:
+    """One that came and went between two passes is still reported, unless it was silenced."""
+    if incident.told or incident.silenced_by:
+        return incident.told
+    return [first_contact(mesh, incident.team)]
 
 
 def _superior(mesh: Mesh, incident: Incident, step: Step) -> str | None:
-    if step is Step.AUTHORITY:
-        return AUTHORITY
-    recipient = f"{incident.team or mesh.settings.platform}/{step}"
-    return recipient if contact_of(mesh, recipient) else None
+    """None if the team has no such contact, or it was the first to be paged."""
+    team = incident.team or mesh.settings.platform
+    recipient = AUTHORITY if step is Step.AUTHORITY else f"{team}/{step}"
+    is_new = contact_of(mesh, recipient) and recipient != first_contact(mesh, incident.team)
+    return recipient if is_new else None

@@ -1,16 +1,18 @@
 """What an incident's messages say. Each is enough to act on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from urllib.parse import quote
 
 from dmesh_dagster.alerts.escalation import Step
 from dmesh_dagster.alerts.incidents import Incident
 from dmesh_dagster.alerts.outbox import Message, Tone
 from dmesh_dagster.alerts.recipients import contact_of, first_contact
-from dmesh_dagster.checks.render import printable
+from dmesh_dagster.checks.render import listed, printable
 from dmesh_dagster.contracts.durations import show_duration
+from dmesh_dagster.mesh.graph import affected_columns
 from dmesh_dagster.mesh.model import Consumer, Mesh, Product
 from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.storage.versions import Version
@@ -44,14 +46,15 @@ class Wording:
         why = f"It failed on data from a product of {team}, so the fix may be yours."
         return self._message("", Tone.WARNING, self._with_next([why, *self.situation()]))
 
-    def to_consumer(self, entries: Mapping[str, Consumer]) -> Message:
-        """`entries` are the team's own, by table."""
-        lines = [f"{self.incident.headline}. You need not do anything to fix it."]
-        for table, consumer in entries.items():
-            waits = "" if table == self.incident.table else ", which waits for it"
-            lines.append(f"You use {table}{waits}. {self._serving(table)}")
+    def to_consumer(self, team: str) -> Message:
+        incident, lines = self.incident, []
+        for consumer in self._affected.get(team, ()):
+            table = consumer.entry.product
+            made = "" if table == incident.table else ", which is made from it"
+            lines.append(f"You use {table}{made}. {self._serving(table)}")
             if consumer.entry.used_in:
-                lines.append(f"It touches: {', '.join(consumer.entry.used_in)}.")
+                lines.append(f"  It touches: {', '.join(consumer.entry.used_in)}.")
+        lines.insert(0, f"{incident.headline}. Its owner is being told, and the fix is theirs.")
         lines += [self._owner(), *self._links(), "You will hear when it is resolved."]
         lines.append(f"Details: dmesh incidents show {self.incident.id}")
         return self._message("Notice: ", Tone.WARNING, lines)
@@ -78,9 +81,9 @@ class Wording:
         if incident.partitions:
             lines.append(f"Partitions to load again: {listed(incident.partitions)}.")
         if incident.held_back:
-            lines.append(f"Held back: {listed(incident.held_back)}.")
-        if affected := listed(self._affected()):
-            lines.append(f"Affected: {affected}.")
+            lines.append(f"Held back: {listed(list(incident.held_back))}.")
+        if affected := [_with_dashboards(*each) for each in self._affected.items()]:
+            lines.append(f"Affected: {listed(affected)}.")
         return [*lines, self._owner(), *self._links()]
 
     def _message(self, label: str, tone: Tone, lines: list[str]) -> Message:
@@ -105,12 +108,14 @@ class Wording:
         label = "Serving" if self.incident.closed_at else "Still serving"
         return f"{label}: the version of {show_time(version.published_at)} ({facts})."
 
-    def _affected(self) -> list[str]:
-        uses: dict[str, list[str]] = {}
-        for table in (self.incident.table, *self.incident.held_back):
+    @cached_property
+    def _affected(self) -> dict[str, list[Consumer]]:
+        """By team: those who use the table, what is made from it, or what waits for it."""
+        incident, by_team = self.incident, dict[str, list[Consumer]]()
+        for table in affected_columns(self.mesh, incident.table) | dict(incident.held_back):
             for consumer in self.mesh.consumers.get(table, ()):
-                uses.setdefault(consumer.team, []).extend(consumer.entry.used_in)
-        return [f"{team} ({listed(used)})" if used else team for team, used in uses.items()]
+                by_team.setdefault(consumer.team, []).append(consumer)
+        return by_team
 
     def _owner(self) -> str:
         team = self.incident.team or self.mesh.settings.platform or "the platform"
@@ -128,7 +133,6 @@ class Wording:
         return links
 
 
-def listed(names: Iterable[str]) -> str:
-    unique = list(dict.fromkeys(names))
-    more = len(unique) - _MOST_LISTED
-    return ", ".join(unique[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+def _with_dashboards(team: str, entries: list[Consumer]) -> str:
+    used_in = sorted({name for consumer in entries for name in consumer.entry.used_in})
+    return f"{team} ({listed(used_in)})" if used_in else team

@@ -2,6 +2,7 @@ import duckdb
 import pytest
 
 from dmesh_dagster.mesh.promises import promise_findings
+from dmesh_dagster.pipeline.publish import publish
 from dmesh_dagster.pipeline.sla.history import attainments
 from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, SUBSCRIPTIONS_CONTRACT, column, empty_mesh
 from tests.support.monitoring import Watch, at, now_option
@@ -138,7 +139,7 @@ def test_reconciliation_catches_a_transform_that_drops_valid_rows(mesh, watch, i
     mesh.configure(SUBSCRIPTIONS, **{"from": None}, monitoring={"reconcile": {"query": query}})
     mesh.write("billing/subscriptions_v1.sql", "from source.subscriptions where status = 'ACTIVE'")
     mesh.subscriptions(1000, grace=2)
-    watch.run(SUBSCRIPTIONS)
+    publish(watch.open(), SUBSCRIPTIONS, now=NOW)
     assert watch.status(SUBSCRIPTIONS).health == "unknown"
     [incident] = watch.monitor().open
     [detail] = incident.details
@@ -146,9 +147,9 @@ def test_reconciliation_catches_a_transform_that_drops_valid_rows(mesh, watch, i
     assert inbox.to("billing-oncall")
 
     mesh.subscriptions(1000, grace=1)
-    watch.run(SUBSCRIPTIONS, hours=1)
-    assert not watch.monitor(hours=1).open
+    assert watch.run(SUBSCRIPTIONS, hours=1) == {}
     mesh.subscriptions(2000)
+    mesh.update(SUBSCRIPTIONS_CONTRACT, version="1.0.1", tags=["money"])
     assert not watch.monitor(hours=9).open  # the source moving on is not a fault of the load
 
 
@@ -159,11 +160,27 @@ def test_reconciliation_has_a_cadence_of_its_own_and_hides_sensitive_figures(pla
         LATENCY, agreement, kwh={"classification": "pii"}, settings={"monitoring": monitoring}
     )
     plant.load("a,2026-03-02T01:00:00Z,777")
-    plant.monitor()
+    publish(plant.open(), READINGS, now=at(hours=1))
     plant.write("a,2026-03-02T01:00:00Z,888")
     assert not plant.monitor(hours=5).open
     [detail] = plant.monitor(hours=6).open[0].details
     assert detail.startswith("max(kwh) differs from the source's by 12.5%. The contract")
+
+
+def test_a_refused_batch_is_not_also_a_reconciliation_breach(plant):
+    plant.define(LATENCY, sla("correctness", 1, "percent"))
+    plant.write("a,2026-03-02T01:00:00Z,1")
+    publish(plant.open(), READINGS, now=NOW)
+    plant.load("a,2026-03-02T01:00:00Z,1", "b,2026-03-02T01:00:00Z,many")
+    assert [incident.cause for incident in plant.monitor().open] == ["refused"]
+
+
+def test_the_age_of_a_sensitive_time_is_not_shown(plant, inbox):
+    time = {"logical_type": "timestamp", "classification": "pii"}
+    plant.define(sla("latency", 6, "h", "at"), time=time)
+    plant.load("a,2026-03-02T01:00:00Z,1")
+    assert "The newest at is too old." in inbox.to("plant-oncall")[0]
+    assert plant.sla("latency_at").value is None
 
 
 @pytest.mark.parametrize(
@@ -226,7 +243,8 @@ def test_availability_is_probed_and_time_that_was_not_is_unknown(plant, dmesh):
     assert availability["attainment_percent"] == pytest.approx(100 * 25 / 30)
     assert availability["budget_left_percent"] == pytest.approx(100 * (1 - 5 / 216))
     assert latency["p99_lag_seconds"] == 86_400
-    assert "kept 83.33% of the 30 min measured" in dmesh("status", *now_option(days=1)).out
+    shown = " ".join(dmesh("status", *now_option(days=1)).out.split())
+    assert "availability 83.33%/99.5% 97.68% 30 min" in shown
     assert plant.sla("availability", days=40).attainment_percent is None
 
 

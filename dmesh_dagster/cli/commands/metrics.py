@@ -50,7 +50,7 @@ def command(
 
 
 def _summary(metrics: "Metrics") -> Iterator[tuple[str, str]]:
-    from dmesh_dagster.alerts.wording import listed
+    from dmesh_dagster.checks.render import listed
 
     slas, incidents, changes = metrics.slas, metrics.incidents, metrics.changes
     yield "SLAs kept", _percent(slas.attainment_percent)
@@ -60,7 +60,7 @@ def _summary(metrics: "Metrics") -> Iterator[tuple[str, str]]:
     yield "  median time to acknowledge", _length(incidents.median_seconds_to_acknowledge)
     yield "  median time to recover", _length(incidents.median_seconds_to_recover)
     yield "  found first by a consumer", _percent(incidents.consumer_first_percent)
-    repeats = (f"{each.table} {each.cause} ({each.count})" for each in incidents.recurring)
+    repeats = [f"{each.table} {each.cause} ({each.count})" for each in incidents.recurring]
     yield "  recurring", listed(repeats) or "none"
     yield "Contract changes", f"{changes.deployed:,}"
     yield "  breaking", _percent(changes.breaking_percent)

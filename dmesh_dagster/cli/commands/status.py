@@ -30,6 +30,7 @@ _SIGNS = {
     "unknown": ("?", "yellow"),
     "unpublished": ("?", "yellow"),
 }
+_HEADINGS = ["lag", "p99 lag", "kept/target", "budget left", "measured"]
 _MOST_LISTED = 10
 
 
@@ -70,7 +71,10 @@ def _lines(status: "MeshStatus", detailed: bool) -> "Iterator[Line]":
     counts = Counter(product.health for product in status.products)
     summary = ", ".join(f"{count:,} {health}" for health, count in counts.most_common())
     yield f"{status.name}: {summary or 'no tables yet'}", "bold"
-    width = max((len(product.table) for product in status.products), default=0)
+    labels = (f"{sla.kind}: {sla.name}" for each in status.products for sla in each.slas)
+    width = 6 + max(map(len, [*labels, *(each.table for each in status.products)]), default=0)
+    if status.products:
+        yield _row("SLAs, over 30 days", _HEADINGS, width), "dim"
     for product in status.products:
         yield from _product(product, width, status.now, detailed)
     if status.incidents:
@@ -82,7 +86,10 @@ def _lines(status: "MeshStatus", detailed: bool) -> "Iterator[Line]":
         yield from ((f"  {each}  {each.title}", "") for each in waiting[:_MOST_LISTED])
     yield "", ""
     if status.monitor_ran_at:
-        yield f"The monitor last ran {ago(status.monitor_ran_at, status.now)}.", ""
+        live = f", on commit {status.live_commit}" if status.live_commit else ""
+        yield f"The monitor last ran {ago(status.monitor_ran_at, status.now)}{live}.", ""
+    if status.commit not in (None, status.live_commit):
+        yield f"The files here are at commit {status.commit}.", ""
     yield from ((f"! {problem}", "yellow") for problem in status.problems)
 
 
@@ -99,29 +106,32 @@ def _product(
     if product.last_outcome not in (None, "published"):
         facts.append(f"last run {product.last_outcome}")
     facts += [f"incident {number}" for number in product.incidents]
-    yield f"{sign} {product.table:{width}}  {product.health:12} {', '.join(facts)}", style
+    yield f"{sign} {product.table} is {product.health}: {', '.join(facts)}", f"bold {style}"
     yield from ((f"    ! {mark}: {why}", "yellow") for mark, why in product.marks.items())
     for sla in product.slas:
         sign, style = _SIGNS.get(sla.state, ("!", "yellow"))
-        yield f"    {sign} {sla.kind:13}{sla.message}", "" if sla.state == "met" else style
-        if sla.attainment_percent is not None or detailed:
-            yield f"{'':19}{_record(sla)}", "dim"
-    yield from ((f"    ! {'warning':13}{warning}", "yellow") for warning in product.warnings)
+        label = sla.kind if sla.kind == sla.name else f"{sla.kind}: {sla.name}"
+        yield _row(f"    {sign} {label}", _figures(sla), width), "" if sla.state == "met" else style
+        if detailed or sla.state != "met":
+            yield f"        {sla.message}", ""
+    yield from ((f"    ! warning: {warning}", "yellow") for warning in product.warnings)
 
 
-def _record(sla: "SlaStatus") -> str:
+def _row(label: str, cells: list[str], width: int) -> str:
+    return (label.ljust(width) + "".join(cell.rjust(13) for cell in cells)).rstrip()
+
+
+def _figures(sla: "SlaStatus") -> list[str]:
     from dmesh_dagster.alerts.showing import show_share
     from dmesh_dagster.contracts.durations import show_duration
     from dmesh_dagster.pipeline.sla.history import WINDOW
 
+    def lag(seconds: float | None) -> str:
+        return "" if seconds is None else show_duration(timedelta(seconds=round(seconds)))
+
+    cells = [lag(sla.value if sla.kind == "freshness" else None), lag(sla.p99_lag_seconds)]
     if sla.attainment_percent is None or sla.budget_left_percent is None:
-        return "30 days: no data"
-    measured = show_duration(WINDOW * sla.measured_percent / 100)
-    kept = show_share(sla.attainment_percent)
-    text = (
-        f"30 days: kept {kept} of the {measured} measured (target {sla.target_percent:g}%), "
-        f"{show_share(sla.budget_left_percent)} of the error budget left"
-    )
-    if sla.p99_lag_seconds is not None:
-        text += f", p99 lag {show_duration(timedelta(seconds=round(sla.p99_lag_seconds)))}"
-    return text
+        return [*cells, "no data"]
+    measured = lag(WINDOW.total_seconds() * sla.measured_percent / 100)
+    kept = f"{show_share(sla.attainment_percent)}/{sla.target_percent:g}%"
+    return [*cells, kept, show_share(sla.budget_left_percent), measured]

@@ -49,7 +49,7 @@ class Reconciling(Settings):
     query: str | None = None
     """SQL over source.<name> that returns one row: row_count, and <aggregate>_<column>."""
     every: Interval | None = None
-    """How often to reconcile between publications. The default is only after each one."""
+    """How often to reconcile. The default is once after each publication."""
 
 
 class Monitoring(Settings):

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Table, and_, bindparam
 
 from dmesh_dagster.pipeline.sla.measure import Measurement
 from dmesh_dagster.pipeline.sla.verdicts import SlaState
-from dmesh_dagster.storage.state.measurements import sla_days, sla_latest
+from dmesh_dagster.storage.state.measurements import by_promise, sla_days, sla_latest
 
 WINDOW = timedelta(days=30)
 _BAND = 1.1  # each band of lag ends this many times higher than the last, from one minute
@@ -74,9 +74,9 @@ def record(
     connection: Connection, measurements: Sequence[Measurement], now: datetime
 ) -> list[Measurement]:
     """Stores those that no other monitor has overtaken, and returns them. Take the turn first."""
-    latest = {(r.table_name, r.promise): r for r in connection.execute(sla_latest.select())}
-    today = sla_days.select().where(sla_days.c.day == now.date())
-    days = {(r["table_name"], r["promise"]): r for r in connection.execute(today).mappings()}
+    tables = {each.product.key for each in measurements}
+    latest = by_promise(connection, sla_latest.select(), tables)
+    days = by_promise(connection, sla_days.select().where(sla_days.c.day == now.date()), tables)
     current = [
         each
         for each in measurements
@@ -93,7 +93,8 @@ def record(
             "basis": each.basis,
             "observation": each.observation,
         }
-        day = dict(days.get(each.key) or {**names, "day": now.date(), **_EMPTY_DAY})
+        empty = {**names, "day": now.date(), **_EMPTY_DAY}
+        day = days[each.key]._asdict() if each.key in days else empty
         before = latest.get(each.key)
         day_rows[each.key] = _add(day, each, before.state if before else None, now)
     _save(connection, sla_latest, latest_rows, latest)

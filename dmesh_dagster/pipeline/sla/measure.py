@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Row
@@ -12,9 +12,9 @@ from sqlalchemy import Row
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.mesh.promises import Agreement, Availability, Promise, Volume, promises
 from dmesh_dagster.pipeline.sla.probes import Prober, reads_data
-from dmesh_dagster.pipeline.sla.verdicts import Observation, Verdict, judge
+from dmesh_dagster.pipeline.sla.verdicts import Observation, SlaState, Verdict, judge
 from dmesh_dagster.pipeline.workspace import Workspace
-from dmesh_dagster.storage.state.measurements import sla_latest
+from dmesh_dagster.storage.state.measurements import by_promise, of_tables, sla_latest
 from dmesh_dagster.storage.state.monitoring import watched
 from dmesh_dagster.storage.versions import Version, digest
 
@@ -28,7 +28,7 @@ class Measurement:
     promise: Promise
     verdict: Verdict
     observation: Observation
-    basis: str | None  # what the observation holds for; None when there was no time to probe
+    basis: str  # what the observation holds for; empty when there was no time to probe
     probed_at: datetime
     follows: datetime | None  # the time of the stored measurement before it
 
@@ -55,8 +55,9 @@ def measure(
         if promise.kind in kinds
     ]
     with ws.state.connect() as connection:
-        latest = {(r.table_name, r.promise): r for r in connection.execute(sla_latest.select())}
-        since = {r.table_name: r.registered_at for r in connection.execute(watched.select())}
+        latest = by_promise(connection, sla_latest.select(), tables)
+        registered = connection.execute(of_tables(watched.select(), tables))
+        since = {row.table_name: row.registered_at for row in registered}
     versions = ws.versions(tables)
     before = [latest.get((product.key, promise.name)) for product, promise in wanted]
     ages = [row.probed_at.timestamp() if row else 0 for row in before]
@@ -65,42 +66,47 @@ def measure(
         for n in sorted(range(len(wanted)), key=ages.__getitem__):
             (product, promise), last = wanted[n], before[n]
             version = versions.get(product.key)
-            basis: str | None = _basis(product, version)
-            standing = last if last and last.basis == basis else None
-            can_probe = time.monotonic() < give_up or not reads_data(promise, version)
-            if standing and _stands(standing, product, promise, version, now, can_probe):
-                found, probed_at = standing.observation, standing.probed_at
-            elif can_probe:
+            basis = _basis(product, promise, version)
+            lifetime = _lifetime(last, basis, product, promise, version) if last else timedelta()
+            age = abs(now - last.probed_at) if last else timedelta()
+            if last and age < lifetime:
+                found, probed_at = last.observation, last.probed_at
+            elif time.monotonic() < give_up or not reads_data(promise, version):
                 found, probed_at = prober.observe(product, promise, version), now
+            elif last and last.basis == basis and promise.kind in COSTLY:
+                found, probed_at = last.observation, last.probed_at  # overdue, and still the latest
             else:
-                found, probed_at, basis = {"unknown": "Not measured yet."}, now, None
+                found, probed_at, basis = {"unknown": "Not measured yet."}, now, ""
             verdict = judge(promise, found, since.get(product.key) or now, now)
             follows = last.measured_at if last else None
             done[n] = Measurement(product, promise, verdict, found, basis, probed_at, follows)
     return [done[n] for n in sorted(done)]
 
 
-def _basis(product: Product, version: Version | None) -> str:
+def _basis(product: Product, promise: Promise, version: Version | None) -> str:
+    """What is asked, and of which data. A source moves on, so an edit must not reconcile again."""
+    settings = product.settings.monitoring
+    asked = (settings.pauses, product.contract.text)
+    question = settings.reconcile.query if isinstance(promise, Agreement) else asked
     data = version and (version.origin, version.published_at.timestamp(), version.rows)
-    return digest(f"{data} {product.settings.monitoring!r} {product.contract.text}")
+    return f"{digest(str(question))} {digest(str(data))}"
 
 
-def _stands(
-    last: Row[Any],
-    product: Product,
-    promise: Promise,
-    version: Version | None,
-    now: datetime,
-    can_probe: bool,
-) -> bool:
-    settings, failed = product.settings.monitoring, "error" in last.observation
-    interval = settings.every
-    if isinstance(promise, Agreement):
-        if not can_probe or not (failed or settings.reconcile.every):
-            return True
-        interval = interval if failed else settings.reconcile.every or interval
-    elif failed and can_probe:
-        return False
-    elif version and not isinstance(promise, Availability | Volume):
-        return True
-    return bool(last.probed_at <= now < last.probed_at + interval)
+def _lifetime(
+    last: Row[Any], basis: str, product: Product, promise: Promise, version: Version | None
+) -> timedelta:
+    """How long after its probe an observation holds."""
+    settings, unchanged = product.settings.monitoring, last.basis == basis
+    failed = "error" in last.observation
+    if not isinstance(promise, Agreement):
+        if failed or not unchanged:
+            return timedelta()
+        can_change = version is None or isinstance(promise, Availability | Volume)
+        return settings.every if can_change else timedelta.max
+    if failed or "unknown" in last.observation:
+        return settings.every if unchanged else timedelta()
+    if unchanged:
+        return settings.reconcile.every or timedelta.max
+    # With a cadence of its own, only a breach is looked at again when new data arrives.
+    can_wait = last.state == SlaState.MET and last.basis.split()[0] == basis.split()[0]
+    return settings.reconcile.every if can_wait and settings.reconcile.every else timedelta()

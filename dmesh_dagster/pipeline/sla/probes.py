@@ -22,7 +22,7 @@ from dmesh_dagster.pipeline.outcome import Result
 from dmesh_dagster.pipeline.sla.reconciliation import compare, source_figures
 from dmesh_dagster.pipeline.sla.verdicts import Observation, expected_days
 from dmesh_dagster.pipeline.workspace import Workspace
-from dmesh_dagster.storage.state.attempts import attempts
+from dmesh_dagster.storage.state.attempts import attempts, latest
 from dmesh_dagster.storage.versions import Version
 
 _RECENT_LOADS = 7
@@ -72,8 +72,12 @@ class Prober:
         if not reads_data(promise, version):
             return published
         if isinstance(promise, Agreement) and product.key not in self._figures:
+            if self._is_behind(product, version):
+                return {"unknown": "Not reconciled: its source has data that is not yet published."}
             with self.ws.connect(tables=()) as con, _limited(con, _RECONCILE_SECONDS):
-                self._figures[product.key] = source_figures(self.ws, con, product, version)
+                self._figures[product.key] = source_figures(
+                    self.ws, con, product, version.published_at
+                )
         con = self._con = self._con or self.ws.connect(tables=())
         rows, bound = str(self.ws.relation(product.key)), version.published_at + CLOCK_SKEW
         with _limited(
@@ -87,6 +91,14 @@ class Prober:
                 return compare(con, rows, promise, self._figures[product.key])
             try_reading(con, rows)
             return {}
+
+    def _is_behind(self, product: Product, version: Version) -> bool:
+        """A gap would then be no news: the load that did not publish has its own incident."""
+        with self.ws.state.connect() as connection:
+            last = latest(connection, product.key)
+        inputs = self.ws.versions(product.inputs).values()
+        newer_input = any(each.published_at > version.published_at for each in inputs)
+        return newer_input or (last is not None and last.result == Result.REFUSED)
 
     def _loads(self, product: Product) -> list[int]:
         """The size of each recent load, the newest first."""

@@ -1,8 +1,10 @@
 """Comparing a published table's figures with those of its authoritative source."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from decimal import Decimal, InvalidOperation
 
+import duckdb
 from duckdb import DuckDBPyConnection
 
 from dmesh_dagster.engines.duckdb import lock_down, one_row
@@ -17,11 +19,10 @@ from dmesh_dagster.pipeline.sandbox import tables_read
 from dmesh_dagster.pipeline.sla.verdicts import Observation, percent_apart
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage import views
-from dmesh_dagster.storage.versions import Version
 
 
 def source_figures(
-    ws: Workspace, con: DuckDBPyConnection, product: Product, version: Version
+    ws: Workspace, con: DuckDBPyConnection, product: Product, published_at: datetime
 ) -> dict[str, object]:
     """By lower-cased name. It leaves the connection locked down."""
     query = product.settings.monitoring.reconcile.query
@@ -29,11 +30,11 @@ def source_figures(
         assert isinstance(product.build, SourceBuild)  # or it would have no such promise
         folder = ws.mesh.domains[product.domain].folder
         batch = read_source(con, product.build.source, folder, product.table)
-        agreements = [each for each in promises(product) if isinstance(each, Agreement)]
+        agreements = _agreements(product)
         figures = ", ".join(f"{_figure(each)} AS {quote_name(each.name)}" for each in agreements)
         query = f"SELECT {figures} FROM ({typed_select(batch, product.table)})"
     else:
-        con.execute("SET VARIABLE published_at = ?", [version.published_at])
+        con.execute("SET VARIABLE published_at = ?", [published_at])
         _expose(ws, con, product, query)
     rows = con.execute(query).fetchmany(2)
     if len(rows) != 1:
@@ -41,16 +42,29 @@ def source_figures(
     return {name.lower(): cell for (name, *_), cell in zip(con.description, rows[0], strict=True)}
 
 
+def figures_with_load(
+    ws: Workspace, con: DuckDBPyConnection, product: Product, now: datetime
+) -> dict[str, str]:
+    """The source's figures, to be read in the load's own snapshot and kept with its version.
+
+    Empty where the monitor reconciles instead, as it then does to report a query that fails.
+    """
+    agreements = _agreements(product)
+    sensitive = any(each.column and each.column.sensitive for each in agreements)
+    if not agreements or sensitive or product.settings.monitoring.reconcile.every:
+        return {}
+    try:
+        figures = source_figures(ws, con, product, now)
+        return {a.name.lower(): str(_source_figure(figures, a)) for a in agreements}
+    except (DmeshError, duckdb.Error):
+        return {}
+
+
 def compare(
     con: DuckDBPyConnection, rows: str, promise: Agreement, figures: Mapping[str, object]
 ) -> Observation:
-    if promise.name.lower() not in figures:
-        raise DmeshError(
-            f"The reconcile query returns no column {promise.name}.",
-            fix=f"Add one, such as `{_figure(promise)} AS {promise.name}`.",
-        )
     here = _number(one_row(con, f"SELECT {_figure(promise)} FROM {rows}")[0], promise)
-    there = _number(figures[promise.name.lower()], promise)
+    there = _source_figure(figures, promise)
     gap = {"gap": str(round(percent_apart(here, there), 9))}  # a float's sum varies by less
     if promise.column and promise.column.sensitive:
         return gap
@@ -79,6 +93,19 @@ def _expose(ws: Workspace, con: DuckDBPyConnection, product: Product, query: str
     lock_down(con, files)
 
 
+def _agreements(product: Product) -> list[Agreement]:
+    return [each for each in promises(product) if isinstance(each, Agreement)]
+
+
+def _source_figure(figures: Mapping[str, object], promise: Agreement) -> Decimal:
+    if promise.name.lower() not in figures:
+        raise DmeshError(
+            f"The reconcile query returns no column {promise.name}.",
+            fix=f"Add one, such as `{_figure(promise)} AS {promise.name}`.",
+        )
+    return _number(figures[promise.name.lower()], promise)
+
+
 def _figure(promise: Agreement) -> str:
     if promise.column is None:
         return "count(*)"
@@ -88,7 +115,7 @@ def _figure(promise: Agreement) -> str:
 
 
 def _fix(product: Product) -> str:
-    names = ", ".join(each.name for each in promises(product) if isinstance(each, Agreement))
+    names = ", ".join(each.name for each in _agreements(product))
     return f"Aggregate the source into the columns {names}."
 
 

@@ -75,6 +75,9 @@ def _(promise: Latency, found: Observation, registered_at: datetime, now: dateti
         promise.calendar.after(since, promise.window),
     )
     late, allowed = lag > promise.window, f"The contract allows {show_duration(promise.window)}."
+    if latest and promise.column and promise.column.sensitive:  # its age would give it away
+        state = "too old" if late else "recent enough"
+        return Verdict(_state(not late), f"The newest {promise.column.name} is {state}. {allowed}")
     if latest:
         what = f"newest {promise.column.name}" if promise.column else "last publication"
         message = f"The {what} is {_show_age(lag)} old. {allowed}"
@@ -112,10 +115,8 @@ def _(promise: Agreement, found: Observation, registered_at: datetime, now: date
     what = f"{promise.aggregate}({promise.column.name})" if promise.column else "The row count"
     gap = Decimal(found["gap"])
     figures = f": {found['table']} here, {found['source']} there" if "table" in found else ""
-    message = (
-        f"{what} differs from the source's by {_show_percent(gap)}{figures}. "
-        f"The contract allows {promise.tolerance}%."
-    )
+    relation = f"differs from the source's by {_show_percent(gap)}" if gap else "matches the source"
+    message = f"{what} {relation}{figures}. The contract allows {promise.tolerance}%."
     return Verdict(_state(gap <= promise.tolerance), message, float(gap))
 
 

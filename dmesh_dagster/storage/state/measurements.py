@@ -1,6 +1,9 @@
 """SLA measurements: the latest of each promise, and its history, a row a day."""
 
-from sqlalchemy import JSON, Column, Date, Float, Table, Text
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import JSON, Column, Connection, Date, Float, Row, Select, Table, Text
 
 from dmesh_dagster.storage.state.schema import UtcTime, metadata
 
@@ -31,3 +34,14 @@ sla_days = Table(
     Column("highest", Float),
     Column("lags", JSON, nullable=False),  # seconds spent in each band of lag
 )
+
+
+def of_tables(query: Select[Any], tables: Collection[str] | None) -> Select[Any]:
+    return query if tables is None else query.where(query.selected_columns.table_name.in_(tables))
+
+
+def by_promise(
+    connection: Connection, query: Select[Any], tables: Collection[str] | None
+) -> dict[tuple[str, str], Row[Any]]:
+    rows = connection.execute(of_tables(query, tables))
+    return {(row.table_name, row.promise): row for row in rows}

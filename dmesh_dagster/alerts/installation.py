@@ -1,0 +1,179 @@
+"""Checking that an installation can reach all that it needs. Nothing is sent or loaded."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from uuid import uuid4
+
+import duckdb
+
+from dmesh_dagster.alerts.channels import connect_smtp, load_service, smtp_fault
+from dmesh_dagster.alerts.delivery import deliveries
+from dmesh_dagster.alerts.environment import may_reach, why_not_live
+from dmesh_dagster.alerts.heartbeat import monitor_problem
+from dmesh_dagster.alerts.reach import everyone, reach_problem, unreached
+from dmesh_dagster.alerts.recipients import Channel, channels_of
+from dmesh_dagster.checks.render import listed
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.engines.sources import reach_source
+from dmesh_dagster.errors import DmeshError, location
+from dmesh_dagster.mesh.settings.base import expand
+from dmesh_dagster.pipeline.openlineage.sending import emitter, lineage_backlog, wants_lineage
+from dmesh_dagster.pipeline.sla.probes import try_reading
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.state.monitoring import last_mark
+
+Check = tuple[str, str, Callable[[], str]]  # area, subject, and what gives a note or raises
+_LEAST_FREE_BYTES = 10**9
+
+
+@dataclass(frozen=True)
+class Checked:
+    area: str
+    subject: str
+    ok: bool
+    message: str  # of a fault: the cause and the fix
+
+
+def check_installation(ws: Workspace, now: datetime, *more: Check) -> list[Checked]:
+    """Each check runs whatever the others find, so the workspace need not have been opened."""
+    found = [
+        _run(check) for check in (("mesh", "contracts", partial(_mesh, ws)), *_storage(ws, now))
+    ]
+    with ThreadPoolExecutor(8) as pool:  # a dead host takes seconds to say so
+        found += pool.map(_run, [*_sources(ws), *_channels(ws)])
+    return found + [
+        _run(check) for check in (("daemon", "monitor", partial(_monitor, ws, now)), *more)
+    ]
+
+
+def _run(check: Check) -> Checked:
+    area, subject, look = check
+    try:
+        return Checked(area, subject, True, look())
+    except DmeshError as error:
+        return Checked(area, subject, False, str(error))
+    except Exception as error:  # a library's own text could hold a secret
+        cause = (
+            error.strerror
+            if isinstance(error, OSError) and error.strerror
+            else type(error).__name__
+        )
+        return Checked(area, subject, False, f"It cannot be used: {cause}. Check its settings.")
+
+
+def _mesh(ws: Workspace) -> str:
+    if errors := [each for each in ws.mesh.findings if each.severity is Severity.ERROR]:
+        first = f"{errors[0].place}: {errors[0].message}"
+        raise DmeshError(first, fix=f"`dmesh lint` shows every error ({len(errors)}).")
+    return f"Registered tables: {len(ws.mesh.products):,}."
+
+
+def _storage(ws: Workspace, now: datetime) -> Iterator[Check]:
+    def home() -> str:
+        ws.home.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=ws.home).close()
+        free = shutil.disk_usage(ws.home).free
+        if free < _LEAST_FREE_BYTES:
+            fix = "Batches are staged there. Free some space, or move it with $DMESH_HOME."
+            raise DmeshError(f"{location(ws.home)} has only {free / 1e6:,.0f} MB free.", fix=fix)
+        return f"{location(ws.home)} can be written, with {free / 1e9:,.0f} GB free."
+
+    def state() -> str:
+        return f"{ws.reconciled(now).state.dialect.name} is up to date."
+
+    def warehouse() -> str:
+        ws.tables.catalog.list_namespaces()
+        trial = f"{ws.tables.warehouse}/.trial-{uuid4().hex}"
+        ws.tables.io.new_output(trial).create().close()
+        ws.tables.io.delete(trial)
+        return "The catalog answers, and the warehouse can be written."
+
+    yield "storage", "home", home
+    yield "storage", "state", state
+    yield "storage", "warehouse", warehouse
+    yield "storage", "tables", partial(_tables, ws)
+
+
+def _tables(ws: Workspace) -> str:
+    keys, damaged = sorted(ws.served().keys() & ws.versions().keys()), []
+    with ws.connect(tables=()) as con:
+        for key in keys:
+            try:
+                try_reading(con, str(ws.relation(key)))
+            except duckdb.Error:
+                damaged.append(key)
+    if damaged:
+        fix = "Restore their files, then run `dmesh repair`."
+        raise DmeshError(f"These cannot be read: {listed(damaged)}.", fix=fix)
+    return f"Every published table can be read ({len(keys):,})."
+
+
+def _sources(ws: Workspace) -> Iterator[Check]:
+    for domain in ws.mesh.domains.values():
+        for name, source in domain.settings.sources.items():
+            yield "sources", f"{domain.name}.{name}", partial(reach_source, source, domain.folder)
+
+
+def _channels(ws: Workspace) -> Iterator[Check]:
+    yield "channels", "contacts", partial(_contacts, ws)
+    for recipient in everyone(ws.mesh):
+        for channel in channels_of(ws.mesh, recipient):
+            if channel.kind == "notify":
+                yield "channels", f"{recipient} {channel.name}", partial(_url, channel)
+    if ws.mesh.settings.alerts.smtp:
+        yield "channels", "smtp", partial(_smtp, ws)
+    yield "channels", "outbox", partial(_outbox, ws)
+    if wants_lineage(ws.mesh):
+        yield "channels", "openlineage", partial(_lineage, ws)
+
+
+def _contacts(ws: Workspace) -> str:
+    if problem := reach_problem(ws, unreached(ws.mesh)):
+        raise DmeshError(problem)
+    return "Each has a channel. `dmesh monitor --test TEAM` sends a real message."
+
+
+def _url(channel: Channel) -> str:
+    return f"A well-formed {load_service(channel).service_name} URL."
+
+
+def _smtp(ws: Workspace) -> str:
+    settings = ws.mesh.settings.alerts
+    assert settings.smtp is not None
+    if not may_reach(settings, expand(settings.smtp.host)):
+        raise DmeshError(f"Not tried: {why_not_live(settings)}.")
+    try:
+        connect_smtp(settings.smtp).close()
+    except (OSError, ValueError) as error:
+        raise smtp_fault(error) from None
+    return "The mail server takes a connection" + (" and the login." if settings.smtp.user else ".")
+
+
+def _outbox(ws: Workspace) -> str:
+    with ws.state.connect() as connection:
+        failing = [each for each in deliveries(connection) if each.error]
+    if failing:
+        raise DmeshError(f"Undelivered to {failing[0]}", fix="`dmesh status` lists them all.")
+    return "No delivery is failing."
+
+
+def _lineage(ws: Workspace) -> str:
+    emitter(ws.mesh)
+    with ws.state.connect() as connection:
+        if fault := lineage_backlog(connection, ws.mesh)[1]:
+            raise DmeshError(fault)
+    return "The client is installed, and no event has been turned away."
+
+
+def _monitor(ws: Workspace, now: datetime) -> str:
+    with ws.state.connect() as connection:
+        ran_at, fault = last_mark(connection, "pass")
+    if problem := monitor_problem(ran_at, now) or fault:
+        raise DmeshError(problem)
+    unwatched = " Set alerts.heartbeat, to hear if it stops."
+    return "It is running." + ("" if ws.mesh.settings.alerts.heartbeat else unwatched)

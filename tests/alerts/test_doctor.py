@@ -1,0 +1,46 @@
+from dmesh_dagster.alerts.installation import check_installation
+from dmesh_dagster.pipeline.workspace import Workspace
+from tests.support.inboxes import free_port, mail_server
+from tests.support.meshes import NOW, SUBSCRIPTIONS
+from tests.support.monitoring import now_option
+
+
+def faults(ws):
+    return {each.subject: each.message for each in check_installation(ws, NOW) if not each.ok}
+
+
+def test_a_sound_installation_has_nothing_to_fix_and_nothing_is_sent(mesh, watch, inbox):
+    with mail_server() as mailbox:
+        mesh.update("mesh.yaml", alerts={"smtp": mailbox.settings})
+        watch.run(SUBSCRIPTIONS)
+        watch.monitor()
+        assert faults(watch.open()) == {}
+    assert not mailbox
+    assert not inbox.received
+
+    [file] = (watch.open().home / "tables").rglob("*.parquet")
+    file.write_bytes(b"")
+    assert SUBSCRIPTIONS in faults(watch.open())["tables"]
+
+
+def test_every_fault_is_found_in_one_go(mesh, dmesh):
+    (mesh.root / "../subscriptions.csv").unlink()
+    smtp = {"host": "127.0.0.1", "port": free_port(), "from": "dmesh@example.com"}
+    mesh.update("mesh.yaml", alerts={"smtp": smtp})
+    mesh.update("teams/billing.yaml", oncall={"notify": ["${HOOK}", "nonsense://s3cret"]})
+    ran = dmesh("doctor", "--format", "json", *now_option())
+    found = {each["subject"]: each["message"] for each in ran.json["checks"] if not each["ok"]}
+    assert ran.code == 1
+    assert found.keys() == {
+        *("billing.subscriptions", "contacts", "smtp", "monitor", "dagster"),
+        *("billing/oncall notify[0]", "billing/oncall notify[1]"),
+    }
+    assert "HOOK is not set" in found["billing/oncall notify[0]"]
+    assert "s3cret" not in ran.text
+
+
+def test_a_state_database_that_cannot_be_opened_hides_no_other_result(mesh, folder):
+    mesh.update("mesh.yaml", storage={"state": "sqlite:///nowhere/state.sqlite"})
+    found = faults(Workspace(mesh.open(), folder / ".dmesh"))
+    assert "storage.state" in found["state"]
+    assert "billing.subscriptions" not in found
