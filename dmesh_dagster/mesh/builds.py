@@ -31,6 +31,8 @@ def with_build(
         return product, [fault]
     if product.settings.source:
         return _from_source(product, domain, product.settings.source)
+    if product.settings.observe:
+        return product, _source_faults(product, domain, "observe", product.settings.observe)
     if not transforms:
         return product, []
     findings: list[Finding] = []
@@ -54,7 +56,8 @@ def _choice_fault(product: Product, domain: Domain, transforms: list[Path]) -> F
     name, settings = product.name, product.settings
     listed = name in domain.settings.products
     place = domain.file.place("products", name) if listed else product.table.place
-    ways = [path.name for path in transforms] + (["`from`"] if settings.source else [])
+    ways = [path.name for path in transforms] + ["`from`"] * bool(settings.source)
+    ways += ["`observe`"] * bool(settings.observe)
     if len(ways) > 1:
         message = f"{product.key} is built by both {ways[0]} and {ways[1]}. Keep one."
         return Finding("build", Severity.ERROR, place, message)
@@ -72,13 +75,19 @@ def _choice_fault(product: Product, domain: Domain, transforms: list[Path]) -> F
 
 
 def _from_source(product: Product, domain: Domain, name: str) -> tuple[Product, list[Finding]]:
-    if source := domain.settings.sources.get(name):
-        return replace(product, build=SourceBuild(name, source)), []
-    if faults := domain.file.faults.get(("sources", name)):
-        return product, list(faults)
+    if faults := _source_faults(product, domain, "from", name):
+        return product, faults
+    return replace(product, build=SourceBuild(name, domain.settings.sources[name])), []
+
+
+def _source_faults(product: Product, domain: Domain, key: str, name: str) -> list[Finding]:
+    if name in domain.settings.sources:
+        return []
     message = f"{domain.name} has no source {name!r}. {hint(name, domain.settings.sources)}"
-    place = domain.file.place("products", product.name, "from")
-    return product, [Finding("build", Severity.ERROR, place, message)]
+    unknown = Finding(
+        "build", Severity.ERROR, domain.file.place("products", product.name, key), message
+    )
+    return list(domain.file.faults.get(("sources", name), [unknown]))
 
 
 def _sources(domain: Domain, reads: Iterable[Read]) -> dict[str, SourceSettings]:

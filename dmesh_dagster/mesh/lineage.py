@@ -3,7 +3,9 @@
 Where the SQL does not show which columns are used, all that could be are counted.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -22,6 +24,7 @@ class _Scope:
     tables: dict[str, Relation] = field(default_factory=dict)
     joined: Relation = field(default_factory=Relation)  # what * stands for
     aliases: dict[str, Value] = field(default_factory=dict)
+    pivots: bool = False  # a name may then be that of a new column
 
     def find(self, names: Sequence[str]) -> list[Value]:
         """What a dotted name may be: a column, a field of one, or a whole row."""
@@ -73,10 +76,18 @@ class Trace:
         else:
             parts = [part for part in node.iter_expressions() if part.arg_key != "joins"]
             relation = Relation(unnamed=Value.computed(self._value(part, scope) for part in parts))
-        if isinstance(node, exp.Pivot) or node.args.get("pivots"):
-            self.row_origins |= relation.row.origins
-            relation = Relation(unnamed=relation.row)
+        for pivot in [node] if isinstance(node, exp.Pivot) else node.args.get("pivots") or ():
+            relation = self._pivot(pivot, relation, scope)
         return relation.renamed(node.alias_column_names)
+
+    def _pivot(self, pivot: exp.Pivot, relation: Relation, outer: _Scope) -> Relation:
+        """The columns that it names may each end up in any column that it makes."""
+        self.row_origins |= relation.row.origins
+        scope = _Scope(outer.ctes, joined=relation, pivots=True)
+        parts = [part for part in pivot.iter_expressions() if part.arg_key not in ("this", "with_")]
+        moved = Value.computed(self._value(part, scope) for part in parts)
+        kept = tuple(c for c in relation.columns if not c[1].origins <= moved.origins)
+        return replace(relation, columns=kept) + Relation(unnamed=moved)
 
     def _define(self, cte: exp.CTE, scope: _Scope, *, recursive: bool) -> None:
         name, body = cte.alias.lower(), cte.this
@@ -161,8 +172,9 @@ class Trace:
         if isinstance(node, exp.Column) and node.is_star and node.table.lower() in scope.tables:
             return self._star(node.this, scope.tables[node.table.lower()], scope)
         value = self._value(node, scope)
-        spreads = isinstance(node, exp.Explode) or node.is_star or node.find(exp.Columns)
-        if spreads and not isinstance(node, exp.Subquery):
+        stars = (star for star in node.find_all(exp.Star) if not isinstance(star.parent, exp.Count))
+        spreads = isinstance(node, exp.Explode) or any(stars)
+        if node.find(exp.Columns) or (spreads and not node.alias):
             return Relation(unnamed=value)
         return Relation(((node.alias_or_name.lower(), value),))
 
@@ -189,17 +201,30 @@ class Trace:
         elif isinstance(node, exp.Query):
             value = self._relation(node, scope).row
         elif isinstance(node, exp.Star | exp.Column | exp.Columns | exp.PositionalColumn):
-            value = Value() if isinstance(node.parent, exp.Count) else scope.joined.row
+            value = (
+                Value() if isinstance(node.parent, exp.Count) else self._several(node, scope).row
+            )
         else:
             value = Value.computed([self._value(part, scope) for part in _operands(node)])
-        if isinstance(node, exp.Count | exp.ApproxDistinct | exp.Exists):
+        if _shows_no_value(node):
             value = Value(value.origins)
         self._values[id(node)] = value
         return value
 
+    def _several(self, node: exp.Expr, scope: _Scope) -> Relation:
+        """The columns that `*`, `COLUMNS(…)` or `#1` may stand for."""
+        chosen, joined = node.this if isinstance(node, exp.Columns) else node, scope.joined
+        if isinstance(chosen, exp.Star):
+            return self._star(chosen, joined, scope)
+        if chosen.is_string:
+            with suppress(re.error):
+                matching = (c for c in joined.columns if re.search(chosen.name, c[0], re.I))
+                return replace(joined, columns=tuple(matching))
+        return joined
+
     def _column(self, node: exp.Column, scope: _Scope) -> Value:
         found = scope.find([part.name.lower() for part in node.parts])
-        if not found and not node.find_ancestor(exp.Comprehension, exp.Lambda, exp.Order):
+        if not (found or scope.pivots or node.find_ancestor(exp.Comprehension, exp.Order)):
             self.unknown.setdefault(node.name, line_of(node))
         return self._note(Value.either(found), node)
 
@@ -207,6 +232,14 @@ class Trace:
         for origin in value.copied - self.named.keys():
             self.named[origin] = line_of(node)
         return value
+
+
+def _shows_no_value(node: exp.Expr) -> bool:
+    """Whether it only counts its operands, asks if they are there, or arranges rows by them."""
+    is_null = isinstance(node, exp.Is) and isinstance(node.expression, exp.Null)
+    in_window = isinstance(node.parent, exp.Window) and node.arg_key != "this"
+    counts = isinstance(node, exp.Count | exp.CountIf | exp.ApproxDistinct | exp.Exists)
+    return is_null or in_window or counts or isinstance(node, exp.Where)
 
 
 def _is_cast_to_text(node: exp.Expr) -> bool:

@@ -16,6 +16,7 @@ from dmesh_dagster.mesh.modes import mode_faults
 from dmesh_dagster.mesh.offerings import read_offerings
 from dmesh_dagster.mesh.reading import read_settings
 from dmesh_dagster.mesh.references import Targets
+from dmesh_dagster.mesh.settings.base import environment
 from dmesh_dagster.mesh.settings.files import MeshFile
 from dmesh_dagster.mesh.teams import TeamFiles, consumers_of, read_team_files, teams_of
 
@@ -38,6 +39,12 @@ def load_mesh(files: MeshFiles) -> Mesh:
     file = read_settings(files, path, MeshFile, entries=("exceptions", "dismissed"))
     if file.value is None:
         raise BrokenMeshError(file.findings)
+    known = file.value.environments
+    if (here := environment()) and known and here not in known:
+        cause = f"DMESH_ENV is {here!r}, which `environments` does not list."
+        raise DmeshError(
+            cause, fix=hint(here, known), file=path, line=file.place("environments").line
+        )
     team_files, team_findings = read_team_files(files)
     folders = [load_domain(files, name) for name in files.folders if name not in NOT_DOMAINS]
     products, unloaded, faults = _link(files, folders)
@@ -60,7 +67,9 @@ def load_mesh(files: MeshFiles) -> Mesh:
         findings=(*file.findings, *team_findings, *entry_findings),
     )
     others = [finding for folder in folders for finding in folder.findings]
-    mesh = with_faults(mesh, faults, [*others, *_unknown_teams(mesh, team_files)])
+    mesh = with_faults(
+        mesh, faults, [*others, *_unknown_teams(mesh, team_files), *_unknown_environments(mesh)]
+    )
     offerings, offering_findings = read_offerings(files, mesh)
     consumers, exposure_findings = with_exposures(mesh)
     mesh = replace(mesh, offerings=offerings, consumers=consumers)
@@ -149,3 +158,13 @@ def _unknown_teams(mesh: Mesh, team_files: TeamFiles) -> Iterator[Finding]:
         if team is not None and team not in team_files:
             message = f"There is no teams/{team}.yaml. {hint(team, team_files)}"
             yield Finding("team", Severity.ERROR, place, message)
+
+
+def _unknown_environments(mesh: Mesh) -> Iterator[Finding]:
+    known = mesh.settings.environments
+    for domain in mesh.domains.values():
+        for name in domain.settings.environments:
+            if known and name not in known:
+                message = f"mesh.yaml lists no environment {name!r}. {hint(name, known)}"
+                place = domain.file.place("environments", name)
+                yield Finding("settings", Severity.ERROR, place, message)

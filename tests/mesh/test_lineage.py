@@ -54,7 +54,8 @@ def engine():
         ("select z as x from (select * exclude (email, status) from d.s) z", "s.cents s.id"),
         ("select to_json(s) as x from d.s", ALL_OF_S),
         ("select #2 as x from d.s", ALL_OF_S),
-        ("select max(columns('e.*l')) as x from d.s", ALL_OF_S),
+        ("select max(columns('e.*l')) as x from d.s", "s.email"),
+        ("select hash(*columns(* exclude (id, status))) as x from d.s", "s.cents s.email"),
         ("select id x from d.s union all select rate from d.t", "s.id t.rate"),
         ("select id, cents x from d.s union by name select rate x, id from d.t", "s.cents t.rate"),
         ("select (select max(rate) from d.t where t.id = s.id) x from d.s", "t.rate"),
@@ -63,7 +64,9 @@ def engine():
         ("select unnest(string_split(email, '@')) as x from d.s", "s.email"),
         ("select sum(cents) over (order by id) x from d.s", "s.cents s.id"),
         ("select list_transform([id], lambda v: v + cents) x from d.s", "s.cents s.id"),
-        ("select x from (pivot d.s on status in ('x') using sum(cents))", ALL_OF_S),
+        ("select x from (pivot d.s on status in ('x') using sum(cents))", "s.cents s.status"),
+        ("select x from (unpivot d.s on email, status into name k value x)", "s.email s.status"),
+        ("select id x from d.s unpivot (v for k in (email))", "s.id"),
         (
             "with recursive r(a, x) as (select cents, 0 from d.s union select 1, a from r) from r",
             "s.cents",
@@ -100,11 +103,23 @@ def test_what_decides_the_rows_is_kept_apart(sql, origins):
     assert shown(trace(sql).row_origins) == origins
 
 
-def test_a_count_reveals_no_value():
-    output = trace("select count(distinct email) a, max(email) b from d.s").output
-    assert shown(output.column("a").origins) == "s.email"
-    assert not output.column("a").revealed
-    assert shown(output.column("b").revealed) == "s.email"
+@pytest.mark.parametrize(
+    ("expression", "reveals"),
+    [
+        ("count(distinct email)", False),
+        ("sum(if(email is null, 1, 0))", False),
+        ("sum(cents) filter (where email > '')", False),
+        ("row_number() over (partition by email order by email)", False),
+        ("max(email)", True),
+        ("lag(email) over (partition by email)", True),
+        ("string_agg(email order by id)", True),
+        ("mode() within group (order by email)", True),
+    ],
+)
+def test_counting_and_arranging_reveal_no_value(expression, reveals):
+    value = trace(f"select {expression} as x from d.s").output.column("x")
+    assert ("d.s", "email") in value.origins
+    assert (("d.s", "email") in value.revealed) == reveals
 
 
 def test_a_table_with_no_contract_has_whatever_columns_are_asked_of_it():

@@ -35,10 +35,11 @@ def own_sources(product: Product, context: Context) -> Iterator[Miss]:
     mesh = context.mesh
     for name, source in product.sources.items():
         domain = mesh.domains[product.domain]
-        path = Path(os.path.normpath(domain.folder / source.path))
+        written = source.path or source.duckdb or ""
+        path = Path(os.path.normpath(domain.folder / written))
         holder = path.relative_to(mesh.root).parts[:1] if path.is_relative_to(mesh.root) else ()
         if holder and holder[0] in mesh.domains and holder[0] != domain.name:
-            yield _private(domain.file.place("sources", name), source.path, holder[0])
+            yield _private(domain.file.place("sources", name), written, holder[0])
     yield from _undeclared_sources(product, context)
 
 
@@ -81,6 +82,12 @@ def registered_inputs(product: Product, context: Context) -> Iterator[Miss]:
             match = closest(read.name, [*mesh.products, *own])
             fix = f"Did you mean {match}?" if match else "Write <domain>.<table>_v<major>."
             yield Miss(read.place, f"There is no table {read.name} in the mesh. {fix}")
+    for key in product.inputs:
+        if (other := mesh.declared(key)) and other.settings.observe:
+            fix = (
+                f"In {other.domain}, read source.{other.settings.observe}, or load it with `from`."
+            )
+            yield Miss(dependency_place(product, key), f"{key} is observed, not published. {fix}")
     for key in product.dependencies:
         if product.served and key not in mesh.products and key not in mesh.unregistered:
             status = other.contract.status if (other := mesh.declared(key)) else "not active"

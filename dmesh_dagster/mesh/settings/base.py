@@ -34,6 +34,11 @@ class Settings(BaseModel):
         return {key: value for key, value in data.items() if value is not None or key not in blank}
 
 
+def environment() -> str | None:
+    """Where this copy of the mesh runs, such as production."""
+    return os.environ.get("DMESH_ENV") or None
+
+
 def expand(text: str) -> str:
     """Fills in `${VAR}` and `${VAR:-default}`. The result may be a secret: show `text` instead."""
 

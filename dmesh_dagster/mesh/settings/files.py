@@ -1,12 +1,16 @@
 """The top level of each mesh file."""
 
 from datetime import date
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, model_validator
 
 from dmesh_dagster.mesh.settings.alerting import Alerting, Contact
 from dmesh_dagster.mesh.settings.base import Settings, Text
 from dmesh_dagster.mesh.settings.building import ProductSettings
 from dmesh_dagster.mesh.settings.cataloguing import Cataloguing
 from dmesh_dagster.mesh.settings.changing import Changing
+from dmesh_dagster.mesh.settings.engine import Engine
 from dmesh_dagster.mesh.settings.governing import (
     Dismissal,
     EntitySettings,
@@ -18,6 +22,13 @@ from dmesh_dagster.mesh.settings.monitoring import Interval
 from dmesh_dagster.mesh.settings.reporting import Costs, OpenLineage
 from dmesh_dagster.mesh.settings.sources import SourceSettings
 from dmesh_dagster.mesh.settings.storing import Storing
+
+Dialect = Literal["duckdb", "trino"]
+
+# Only where things run may differ. What is promised and who may read it is the same everywhere.
+_MeshKey = Literal["engine", "storage", "alerts", "dagster_url", "catalog", "costs", "openlineage"]
+_DomainKey = Literal["sources", "products"]
+_OR_EMPTY = BeforeValidator(lambda keys: {} if keys is None else keys)
 
 
 class MeshFile(PolicySettings):
@@ -32,6 +43,7 @@ class MeshFile(PolicySettings):
     """Where the Dagster UI is, for links."""
     alerts: Alerting = Alerting()
     changes: Changing = Changing()
+    engine: Engine = Engine()
     storage: Storing = Storing()
     catalog: Cataloguing = Cataloguing()
     costs: Costs = Costs()
@@ -42,6 +54,14 @@ class MeshFile(PolicySettings):
     """The things that every domain must identify in the same way."""
     exceptions: tuple[PolicyException, ...] = ()
     dismissed: tuple[Dismissal, ...] = ()
+    environments: dict[str, Annotated[dict[_MeshKey, Any], _OR_EMPTY]] = {}
+    """What differs for each value of $DMESH_ENV."""
+
+    @model_validator(mode="after")
+    def _shares_a_catalog_with_trino(self) -> Self:
+        if self.engine.trino and not self.storage.catalog:
+            raise ValueError("`engine.trino` needs a `storage.catalog` that Trino can reach too")
+        return self
 
 
 class Consumption(Settings):
@@ -64,6 +84,8 @@ class TeamFile(Settings):
     manager: Contact | None = None
     forge: str | None = None
     """The team's handle on GitHub or GitLab, such as @acme/finance, for CODEOWNERS."""
+    accounts: tuple[str, ...] = ()
+    """The Trino users that read as this team, besides the one with its name."""
     consumes: tuple[Consumption, ...] = ()
     exposures: tuple[str, ...] = ()
     """dbt manifest.json or YAML files whose exposures count as this team's dashboards."""
@@ -76,3 +98,7 @@ class DomainFile(PolicySettings):
     sources: dict[str, SourceSettings] = {}
     products: dict[str, ProductSettings] = {}
     grants: tuple[Grant, ...] = ()
+    dialect: Dialect = "duckdb"
+    """What its SQL is written in. A transform can start with `-- dialect: trino` instead."""
+    environments: dict[str, Annotated[dict[_DomainKey, Any], _OR_EMPTY]] = {}
+    """What differs for each value of $DMESH_ENV."""
