@@ -140,6 +140,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("digest", name=op.f("pk_logged_decisions")),
     )
     op.create_table(
+        "looks",
+        sa.Column("table_name", sa.Text(), nullable=False),
+        sa.Column("looked_at", sa.DateTime(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=True),
+        sa.Column("report", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("fingerprint", sa.Text(), nullable=True),
+        sa.Column("changed_at", sa.DateTime(), nullable=True),
+        sa.Column("sizes", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("table_name", name=op.f("pk_looks")),
+    )
+    op.create_table(
         "monitor_marks",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("at", sa.DateTime(), nullable=False),
