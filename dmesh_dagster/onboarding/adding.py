@@ -47,7 +47,7 @@ class Added:
     written: list[Path]
     guesses: int
     lookalikes: list[str]
-    findings: list[Finding]  # what lint says of the new contract
+    findings: list[Finding]  # what lint says of the new files
 
 
 def table_name(text: str) -> str:
@@ -88,7 +88,8 @@ def add_draft(slot: Slot, draft: Draft, now: datetime) -> Added:
         written.append(slot.mesh.root / "teams" / f"{slot.team}.yaml")
         create(written[-1], _team_text(slot.mesh))
     findings = open_mesh(slot.mesh.root, now).findings
-    own = [finding for finding in findings if finding.place.file == slot.contract]
+    new = {slot.contract} if before else {slot.contract, settings}
+    own = [finding for finding in findings if finding.place.file in new]
     return Added(written, text.count(GUESS), _lookalikes(slot, draft), own)
 
 

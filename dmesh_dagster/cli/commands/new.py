@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dmesh_dagster.cli import reading_options as reading
 from dmesh_dagster.cli.options import MeshOption, NowOption, console, read_now
 from dmesh_dagster.errors import location
 
@@ -12,11 +13,8 @@ if TYPE_CHECKING:
     from dmesh_dagster.onboarding.draft import Draft
 
 
-def _text(help: str, metavar: str, panel: str | None = None) -> object:
-    return typer.Option(help=help, metavar=metavar, rich_help_panel=panel)
-
-
-_READING = "Reading files"
+def _text(help: str, metavar: str) -> object:
+    return typer.Option(help=help, metavar=metavar)
 
 
 def command(
@@ -32,12 +30,12 @@ def command(
     table: Annotated[str | None, _text("Which PostgreSQL table or dbt model.", "NAME")] = None,
     mesh: MeshOption = None,
     now: NowOption = None,
-    nulls: Annotated[list[str] | None, _text("Text that means null.", "TEXT", _READING)] = None,
-    delimiter: Annotated[str | None, _text("Between cells, or `tab`.", "CHAR", _READING)] = None,
-    encoding: Annotated[str | None, _text("Such as windows-1250.", "NAME", _READING)] = None,
-    decimal: Annotated[str | None, _text("The decimal mark: . or ,", "CHAR", _READING)] = None,
-    sheet: Annotated[str | None, _text("The sheet of a workbook.", "NAME", _READING)] = None,
-    header_line: Annotated[int | None, _text("The line of the header.", "N", _READING)] = None,
+    nulls: reading.Nulls = None,
+    delimiter: reading.Delimiter = None,
+    encoding: reading.Encoding = None,
+    decimal: reading.DecimalMark = None,
+    sheet: reading.Sheet = None,
+    header_line: reading.HeaderLine = None,
 ) -> None:
     """Draft a product from a file, a PostgreSQL table or a dbt model."""
     from dmesh_dagster.engines.options import ReadOptions
