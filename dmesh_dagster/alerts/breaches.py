@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
+from itertools import chain
 
 from sqlalchemy import Connection
 
@@ -82,7 +83,9 @@ def _open(
     faults = [each for each in group if _is_fault(each)]
     breached = any(each.verdict.state is SlaState.BREACHED for each in faults)
     if kind == "freshness" and breached and not is_open:
-        upstream = next(filter(None, (holding(known, key) for key in product.dependencies)), None)
+        joined = (each for each in known if product.key in each.held_back)
+        holds = chain(joined, (holding(known, key) for key in product.inputs))
+        upstream = next(filter(None, holds), None)
         if upstream:
             if not upstream.closed_at and not upstream.held_back.get(product.key):
                 hold_back(connection, upstream, product.key, now, stale=True)

@@ -11,7 +11,7 @@ def environment() -> str | None:
 
 
 def is_live(settings: Alerting) -> bool:
-    return environment() in settings.environments
+    return environment() in settings.live_in
 
 
 def may_reach(settings: Alerting, host: str | None) -> bool:
@@ -20,7 +20,7 @@ def may_reach(settings: Alerting, host: str | None) -> bool:
 
 
 def why_not_live(settings: Alerting) -> str:
-    wanted = " or ".join(settings.environments) or "listed in alerts.environments"
+    wanted = " or ".join(settings.live_in) or "listed in alerts.live_in"
     return f"DMESH_ENV is {environment() or 'not set'}, and alerts go out only where it is {wanted}"
 
 

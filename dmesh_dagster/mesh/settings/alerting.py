@@ -59,5 +59,5 @@ class Alerting(Settings):
     """The mail server. Without it, no email is sent."""
     heartbeat: str | None = None
     """A dead man's switch: a URL that each pass of the monitor fetches."""
-    environments: tuple[str, ...] = ("production",)
+    live_in: tuple[str, ...] = ("production",)
     """The values of $DMESH_ENV in which alerts reach people."""

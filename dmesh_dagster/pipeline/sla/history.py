@@ -113,11 +113,14 @@ _EMPTY_DAY: dict[str, Any] = {
 def _add(
     day: dict[str, Any], new: Measurement, before: str | None, now: datetime
 ) -> dict[str, Any]:
-    """A measurement vouches for two probe intervals. The rest of a longer gap stays unknown."""
-    gap = min(now - (new.follows or now), 2 * new.product.settings.monitoring.every)
-    seconds = max(gap.total_seconds(), 0)
-    if f"{before}_seconds" in day:
-        day[f"{before}_seconds"] += seconds
+    """Of a long gap, only a probe's interval at each end is known."""
+    gap = max((now - (new.follows or now)).total_seconds(), 0)
+    interval = new.product.settings.monitoring.every.total_seconds()
+    seconds = min(gap, 2 * interval)
+    ending = interval if gap > seconds else 0
+    for state, share in ((before, seconds - ending), (new.verdict.state, ending)):
+        if f"{state}_seconds" in day:
+            day[f"{state}_seconds"] += share
     if (value := new.verdict.value) is not None:
         seen = [each for each in (value, day["lowest"], day["highest"]) if each is not None]
         day["lowest"], day["highest"] = min(seen), max(seen)
