@@ -1,5 +1,7 @@
 """Each edit, the rules that claim it, and those that claim its reverse."""
 
+from pathlib import Path
+
 import pytest
 
 from dmesh_dagster.changes.compare.prose import units_in
@@ -223,3 +225,11 @@ def test_a_sensitive_column_in_a_new_table_goes_to_review():
 )
 def test_units_are_found_in_prose(text, units):
     assert units_in(text) == units
+
+
+def test_the_reference_lists_every_rule_as_it_is():
+    page = (Path(__file__).parents[2] / "docs/change-rules.md").read_text(encoding="utf-8")
+    rows = (
+        f"| `{r.id}` | {r.bump} | {'yes' if r.review else 'no'} | {r.purpose} |\n" for r in Rule
+    )
+    assert page.endswith("|---|\n" + "".join(rows))

@@ -27,7 +27,7 @@ def drift(
         typer.Argument(metavar="[TABLE]...", help="Default: all that are loaded from a source."),
     ] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Also fail on a column that the contract lacks.")
+        bool, typer.Option("--strict", help="Also fail on warnings, such as a new column.")
     ] = False,
     mesh: MeshOption = None,
     format: FormatOption = Format.TEXT,

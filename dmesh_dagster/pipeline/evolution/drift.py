@@ -9,10 +9,12 @@ from dmesh_dagster.checks.validate import validate_batch
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Column, Table
 from dmesh_dagster.contracts.suggest import hint
+from dmesh_dagster.engines.connectors.postgres_session import one_snapshot
 from dmesh_dagster.engines.duckdb import connect
-from dmesh_dagster.engines.sources import read_source
+from dmesh_dagster.engines.sources import describe_source, read_source
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Mesh, Product, SourceBuild
+from dmesh_dagster.pipeline.evolution.declared import declared_differences
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +26,7 @@ class Drift:
     unchecked: str | None = None  # why it could not be compared
 
     def has_moved(self, *, strict: bool) -> bool:
-        """A column that the contract lacks is never published, so only `strict` minds it."""
+        """A warning, such as a column that the contract lacks, reaches no consumer."""
         return any(strict or each.severity is Severity.ERROR for each in self.differences)
 
 
@@ -51,14 +53,15 @@ def _measure(mesh: Mesh, key: str, now: datetime) -> Drift:
         return Drift(table=product.key, unchecked=why)
     shape = _shape(product)
     try:
-        with connect() as con:
+        with connect() as con, one_snapshot():
+            described = describe_source(build.source)
             batch = read_source(con, build.source, mesh.domains[product.domain].folder, shape)
             report = validate_batch(con, product.contract, shape, batch, now=now)
     except DmeshError as error:
         return Drift(table=product.key, source=build.name, unchecked=str(error))
-    return Drift(
-        table=product.key, source=build.name, rows=report.rows, differences=report.violations
-    )
+    declared = declared_differences(shape, described.columns) if described else ()
+    differences = (*declared, *report.violations)
+    return Drift(table=product.key, source=build.name, rows=report.rows, differences=differences)
 
 
 def _shape(product: Product) -> Table:

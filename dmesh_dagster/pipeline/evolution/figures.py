@@ -40,7 +40,7 @@ def figures(ws: Workspace, key: str) -> Figures:
     )
     masked = serving.access_to(ws.mesh, publication, None).masked
     measures: dict[tuple[str | None, str], str] = {(None, "rows"): "count(*)"}
-    spread = {}
+    spread: dict[tuple[str | None, str], Number] = {}
     with ws.connect(tables=()) as con, explained(f"Cannot measure {key}"):
         for column in table.columns:
             name = quote_name(column.name)
