@@ -7,6 +7,9 @@ from dmesh_dagster.checks.report import Violation
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.evolution.in_force import product_in_force, unapproved_breaks
+from dmesh_dagster.pipeline.identity.mapping import ambiguous_keys
+from dmesh_dagster.pipeline.identity.provisional import provisional_marks, refuse_provisional_inputs
+from dmesh_dagster.pipeline.identity.traces import without_erased
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.steps.existing import retyping_faults
 from dmesh_dagster.pipeline.steps.selection import within_retention, within_window
@@ -16,13 +19,21 @@ from dmesh_dagster.pipeline.workspace import Workspace
 IN_FORCE: tuple[Callable[[Workspace, Product, datetime], Product], ...] = (product_in_force,)
 
 # Before anything is built. A blocking violation refuses the load.
-GUARDS: tuple[Callable[[Load], Iterable[Violation]], ...] = (unapproved_breaks, retyping_faults)
+GUARDS: tuple[Callable[[Load], Iterable[Violation]], ...] = (
+    unapproved_breaks,
+    refuse_provisional_inputs,
+    retyping_faults,
+)
 
 # Take rows out of the staged batch, before it is judged or kept aside.
-FILTERS: tuple[Callable[[Load, Batch], Batch], ...] = (within_window, within_retention)
+FILTERS: tuple[Callable[[Load, Batch], Batch], ...] = (
+    within_window,
+    within_retention,
+    without_erased,
+)
 
-# Judge the batch, beside its contract.
-CHECKS: tuple[Callable[[Load, Batch], Iterable[Violation]], ...] = ()
+# Judge the whole table as the load would leave it, which they get as SQL that can follow FROM.
+CHECKS: tuple[Callable[[Load, str], Iterable[Violation]], ...] = (ambiguous_keys,)
 
 # Label the new version, each label with its reason.
-MARKS: tuple[Callable[[Load], Mapping[str, str]], ...] = ()
+MARKS: tuple[Callable[[Load], Mapping[str, str]], ...] = (provisional_marks,)

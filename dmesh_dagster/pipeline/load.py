@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from threading import Thread
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from duckdb import DuckDBPyConnection
 
@@ -22,6 +22,7 @@ from dmesh_dagster.errors import DmeshError, PassingError
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.commits import Writer
 from dmesh_dagster.pipeline.outcome import Fault
+from dmesh_dagster.pipeline.runner import LocalRunner, Runner
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.versions import Version
 
@@ -59,6 +60,7 @@ class Load:
     progress: Callable[[str], None] = lambda step: None
     # Queries for rows that broke a rule of the whole table, each with its `_reasons`.
     offending: list[str] = field(default_factory=list)
+    source_figures: dict[str, str] = field(default_factory=dict)
     _connections: list[DuckDBPyConnection] = field(default_factory=list)
 
     @property
@@ -76,6 +78,13 @@ class Load:
     @cached_property
     def con(self) -> DuckDBPyConnection:
         return self.connect()
+
+    @cached_property
+    def runner(self) -> Runner:
+        return LocalRunner(self.con, self.folder)
+
+    def value(self, query: str) -> Any:
+        return self.runner.rows(query)[0][0]
 
     def connect(self, team: str | None = None, tables: Iterable[str] = ()) -> DuckDBPyConnection:
         """A connection that the timeout interrupts, and that is closed with the load."""
@@ -143,11 +152,11 @@ class Load:
     ) -> Iterator[Violation]:
         """A violation if the query `rows` has any. Each of them "holds {fault}"."""
         table = self.product.table
-        value = f"concat_ws(', ', {', '.join(map(quote_name, columns))})"
-        found = self.con.execute(
-            f"SELECT {value}, count(*), sum(count(*)) OVER () FROM ({rows}) "
-            f"GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {_MOST_VALUES}"
-        ).fetchall()
+        texts = (f"CAST({quote_name(name)} AS VARCHAR)" for name in columns)
+        found = self.runner.rows(
+            f"SELECT concat_ws(', ', {', '.join(texts)}), count(*), sum(count(*)) OVER () "
+            f"FROM ({rows}) GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {_MOST_VALUES}"
+        )
         if not found:
             return
         self.offending.append(

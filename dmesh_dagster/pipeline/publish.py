@@ -21,6 +21,7 @@ from dmesh_dagster.pipeline.steps.judging import (
     is_typed,
     judge,
     judge_with_table,
+    table_after,
     with_violations,
 )
 from dmesh_dagster.pipeline.steps.modes import Change, plan
@@ -81,11 +82,11 @@ def _verdict(load: Load, batch: Batch, waiver: Waiver | None) -> tuple[Report, C
     excuse = partial(waiver.excuse, load) if waiver else lambda report: report
     rows, deletions = split(load, batch)
     report = excuse(with_violations(judge(load, rows), judge_deletions(load, batch, deletions)))
-    report = with_violations(report, (v for check in hooks.CHECKS for v in check(load, rows)))
     if not report.passed:
         return report, None
     change = plan(load, rows, deletions)
-    return excuse(with_violations(report, judge_with_table(load, change))), change
+    checked = (each for check in hooks.CHECKS for each in check(load, table_after(load, change)))
+    return excuse(with_violations(report, (*judge_with_table(load, change), *checked))), change
 
 
 def _commit(load: Load, drafted: Draft, report: Report) -> Outcome:

@@ -8,12 +8,11 @@ from dmesh_dagster.checks.validate import validate_batch
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.duckdb import explained
 from dmesh_dagster.engines.sql import quote_name
-from dmesh_dagster.engines.typed import from_relation
 from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.pipeline.runner import LocalRunner
 from dmesh_dagster.pipeline.steps.judging import targets_of
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.versions import VERSION, Publication, digest
-from dmesh_dagster.storage.views import stored_rows
 
 
 def recheck(ws: Workspace, key: str, now: datetime) -> Report:
@@ -49,8 +48,10 @@ def check_published(
 ) -> Report:
     """Judges the rows that version `first` and later ones added."""
     names = ", ".join(quote_name(column.name) for column in publication.contents.declared)
-    rows = f"(SELECT {names} FROM {stored_rows(publication.contents)} WHERE {VERSION} >= {first})"
     with ws.connect(tables=()) as con, explained(f"Cannot read {product.key}"):
-        batch = from_relation(con, rows, product.table)
-        targets = targets_of(ws, product)
-        return validate_batch(con, product.contract, product.table, batch, now=now, targets=targets)
+        runner = LocalRunner(con, ws.home)
+        rows = f"(SELECT {names} FROM {runner.stored(publication)} WHERE {VERSION} >= {first})"
+        batch, targets = runner.batch(rows, product.table), targets_of(ws, product, runner)
+        return validate_batch(
+            runner.engine, product.contract, product.table, batch, now=now, targets=targets
+        )

@@ -26,6 +26,7 @@ from dmesh_dagster.storage import views
 from dmesh_dagster.storage.locks import Locks
 from dmesh_dagster.storage.state import published
 from dmesh_dagster.storage.state.database import open_state, sqlite_url
+from dmesh_dagster.storage.state.identity import copy_erased_keys
 from dmesh_dagster.storage.versions import Publication, Version, digest
 
 if TYPE_CHECKING:
@@ -66,7 +67,8 @@ class Workspace:
         """A workspace that sees this one's current tables, and writes only under `home`."""
         homes.claim(home.resolve(), scratch=True)
         copy = Workspace(mesh, home.resolve(), self.engine)
-        with copy.state.begin() as connection:
+        with self.state.connect() as own, copy.state.begin() as connection:
+            copy_erased_keys(own, connection)
             for publication in filter(None, map(self.publication, self.versions())):
                 published.save(connection, publication)
         copy.refresh_views()

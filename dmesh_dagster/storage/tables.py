@@ -147,7 +147,9 @@ class StoredTable:
         self._save_contract(version, contract)
         live = self._live(table.current_snapshot())
         snapshot = NextSnapshot(table.io, table.metadata, live, layout, version.snapshot_id).write(
-            files, {_VERSION: version.model_dump_json()}, same_rows=version.action == "compaction"
+            files,
+            {_VERSION: version.model_dump_json()},
+            same_rows=version.action in ("compaction", "marking"),
         )
         self._apply(
             *layout.updates(table.metadata),

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-Action = Literal["load", "release", "rollback", "compaction", "deletion"]
+Action = Literal["load", "release", "rollback", "compaction", "deletion", "marking"]
 
 # Every row says when it was read, when it was published, and by which version.
 INGESTED_AT, PUBLISHED_AT, VERSION = STAMPS = ("_ingested_at", "_published_at", "_version")
@@ -34,6 +34,7 @@ class Version(_Record):
     previous: int | None = None  # the origin of the version that that load replaced
     cursor: dict[str, str] = {}  # the highest value loaded, by the column that it is in
     marks: dict[str, str] = {}  # such as degraded or provisional, each with its reason
+    source_figures: dict[str, str] = {}  # for reconciliation, read in the load's own snapshot
     restated: tuple[str, ...] = ()  # published periods that it changed
     reason: str | None = None  # given by the person who asked for it
     # The version that added each column that older rows lack.

@@ -82,8 +82,8 @@ def test_the_cursor_looks_back_and_moves_only_with_its_commit(folder):
     late = ("3,1,2026-03-01T09:00:00Z", "4,1,2026-03-01T08:59:59Z")
     outcome = ok(shop.load(header, *late, "5,1,"))
     assert shop.rows("id") == [(1,), (3,), (5,)]
-    assert shop.ws.version(EVENTS).cursor == {"seen": "2026-03-01 10:00:00+00"}
-    assert "1 rows" in outcome.report.notes[0]
+    assert shop.ws.version(EVENTS).cursor == {"seen": "2026-03-01 10:00:00+00:00"}
+    assert "Left out 1 row " in outcome.report.notes[0]
 
 
 def test_a_row_from_the_future_does_not_hide_later_ones(folder):

@@ -50,6 +50,8 @@ class Partitions(Settings):
 class ProductSettings(Settings):
     source: str | None = Field(default=None, alias="from")
     """The source to load. Without it, the .sql or .py file of the product's name builds it."""
+    observe: str | None = None
+    """The source that holds this table, which something else writes. It is checked where it is."""
     inputs: tuple[str, ...] = ()
     """What a .py product reads: tables, and source.<name>."""
     mode: Literal["replace", "append", "merge", "partition"] = "replace"
@@ -68,6 +70,8 @@ class ProductSettings(Settings):
     """In merge mode, what marks a row as the deletion of its key."""
     partitions: Partitions = Partitions()
     """How the contract's partition key divides the table."""
+    refuse_provisional: bool = False
+    """Whether a load is refused while any of its inputs is provisional."""
     recheck_history: str | None = None
     """A contract version whose rules old rows must keep too. The platform team approves it."""
     delete_after_retention: bool = False
@@ -95,4 +99,8 @@ class ProductSettings(Settings):
                 raise ValueError(f"`{name}` needs `mode: {'` or `mode: '.join(suited)}`.")
         if self.lookback is not None and not self.cursor:
             raise ValueError("`lookback` needs a `cursor`.")
+        if self.observe and (self.source or self.inputs or self.mode != "replace"):
+            raise ValueError(
+                "dmesh does not load what it observes: remove `from`, `inputs`, `mode`."
+            )
         return self

@@ -6,6 +6,7 @@ from dmesh_dagster.engines.duckdb import explained, one_row
 from dmesh_dagster.pipeline import serving
 from dmesh_dagster.pipeline.commits import writing
 from dmesh_dagster.pipeline.operations.sweeping import sweep
+from dmesh_dagster.pipeline.runner import LocalRunner
 from dmesh_dagster.pipeline.steps.applying import files_without
 from dmesh_dagster.pipeline.steps.existing import published_rows
 from dmesh_dagster.pipeline.workspace import Workspace
@@ -28,16 +29,17 @@ def delete_rows(
         if current is None or writer.previous is None:
             return 0
         product, held = serving.product_of(ws.mesh, writer.previous), {}
+        runner = LocalRunner(con, writer.scratch)
         for version in table.versions:
-            rows = published_rows(product, table.publication(version).contents)
+            rows = published_rows(runner, product, table.publication(version))
             (held[version.number],) = one_row(
                 con, f"SELECT count(*) FROM {rows} old WHERE {condition}"
             )
         if held[current.number]:
             layout = table.layout_of(current)
-            files = files_without(writer, con, product, layout, f"({condition})")
+            files = files_without(writer, runner, product, layout, f"({condition})")
             version = writer.next_version(
-                current, action="deletion", committed_at=now, reason=reason
+                current, action="deletion", committed_at=now, reason=reason, source_figures={}
             )
             writer = writer.commit(version, writer.previous.contract, layout, files)
         table.expire([version for version in table.versions if held.get(version.number)])

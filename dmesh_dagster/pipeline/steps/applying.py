@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from duckdb import DuckDBPyConnection
-
 from dmesh_dagster.checks.report import Violation
 from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.engines.types import sql_type
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.commits import Writer
 from dmesh_dagster.pipeline.load import Load
+from dmesh_dagster.pipeline.runner import Runner
 from dmesh_dagster.pipeline.steps.existing import (
     STAMP_TYPES,
     added_columns,
@@ -21,7 +21,7 @@ from dmesh_dagster.pipeline.steps.existing import (
 from dmesh_dagster.pipeline.steps.judging import judges_history
 from dmesh_dagster.pipeline.steps.modes import EVERY_ROW, NO_ROW, Change
 from dmesh_dagster.pipeline.steps.restating import partitioning
-from dmesh_dagster.storage.versions import INGESTED_AT, PUBLISHED_AT, VERSION, Version, digest
+from dmesh_dagster.storage.versions import Version, digest
 from dmesh_dagster.storage.views import FILE
 
 if TYPE_CHECKING:
@@ -43,40 +43,45 @@ class Draft:
 
 def draft(load: Load, change: Change, cursor: Mapping[str, str], marks: Mapping[str, str]) -> Draft:
     product, writer = load.product, load.writer
-    layout = writer.table.layout_for(column_types(product) | STAMP_TYPES, partitioning(product))
-    kept = files_without(writer, load.con, product, layout, change.drop)
+    types = {name: sql_type(type) for name, type in column_types(product).items()}
+    layout = writer.table.layout_for(types, partitioning(product))
+    kept = files_without(writer, load.runner, product, layout, change.drop)
     version = _version(load, load.clock()).model_copy(
         update={"cursor": dict(cursor), "marks": dict(marks), "restated": change.restated}
     )
-    stamped = (
-        f"SELECT *, '{load.now}' AS {INGESTED_AT}, '{version.published_at}' AS {PUBLISHED_AT}, "
-        f"{version.number} AS {VERSION} FROM ({change.add})"
+    values = (f"'{load.now}'", f"'{version.published_at}'", str(version.number))
+    stamps = (
+        f"{load.runner.cast(value, type)} AS {name}"
+        for value, (name, type) in zip(values, STAMP_TYPES.items(), strict=True)
     )
-    return Draft(version, layout, kept + writer.table.write(load.con, stamped, layout, load.folder))
+    stamped = f"SELECT *, {', '.join(stamps)} FROM {change.add}"
+    return Draft(version, layout, kept + load.runner.write(writer.table, stamped, layout))
 
 
 def files_without(
-    writer: Writer, con: DuckDBPyConnection, product: Product, layout: "Layout", drop: str
+    writer: Writer, runner: Runner, product: Product, layout: "Layout", drop: str
 ) -> list["DataFile"]:
     """The table's files, less the rows `old` that meet `drop`. Only those touched are rewritten."""
     from dmesh_dagster.storage.tables import path_of
 
     if writer.previous is None or drop == EVERY_ROW:
         return []
-    table, contents = writer.table, writer.previous.contents
+    table, previous = writer.table, writer.previous
     if table.current is None or not layout.can_read(table.layout_of(table.current)):
-        touched = set(contents.files)
+        touched = set(previous.contents.files)
     elif drop == NO_ROW:
         touched = set()
     else:
-        query = f"SELECT DISTINCT {FILE} FROM {published_rows(product, contents)} old WHERE {drop}"
-        touched = {path for (path,) in con.execute(query).fetchall()}
+        rows = published_rows(runner, product, previous)
+        found = runner.rows(f"SELECT DISTINCT {FILE} FROM {rows} old WHERE {drop}")
+        touched = {path.removeprefix("file://") for (path,) in found}
+        assert touched <= set(previous.contents.files)  # or their rows would be kept twice
     kept = [file for file in table.files(table.current) if path_of(file) not in touched]
     if not touched:
         return kept
-    rows = published_rows(product, contents.model_copy(update={"files": tuple(sorted(touched))}))
-    staying = f"FROM {rows} old WHERE NOT coalesce({drop}, false)"
-    return kept + table.write(con, staying, layout, writer.scratch)
+    rows = published_rows(runner, product, previous, sorted(touched))
+    staying = f"SELECT * FROM {rows} old WHERE NOT coalesce({drop}, false)"
+    return kept + runner.write(table, staying, layout)
 
 
 def ceiling_warnings(load: Load, drafted: Draft) -> Iterator[Violation]:
@@ -108,6 +113,7 @@ def _version(load: Load, now: datetime) -> Version:
         contract_table=product.table.name,
         contract_digest=contract,
         contract_since=1 if judges_history(load) else since,
+        source_figures=load.source_figures,
         origin=number,
         previous=previous.origin if previous else None,
         added_columns=added_columns(load),

@@ -1,21 +1,24 @@
 """Building a product's batch from its source or transform, and staging it as Parquet."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
 
 from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.engines.connectors.postgres_session import one_snapshot
 from dmesh_dagster.engines.duckdb import lock_down
 from dmesh_dagster.engines.sources import read_source, source_relation
 from dmesh_dagster.engines.staging import land
 from dmesh_dagster.engines.typed import from_frame, from_relation
 from dmesh_dagster.errors import PassingError
-from dmesh_dagster.mesh.model import PythonBuild, SourceBuild, SqlBuild
+from dmesh_dagster.mesh.model import Build, PythonBuild, SourceBuild, SqlBuild
 from dmesh_dagster.mesh.settings.sources import SourceSettings
 from dmesh_dagster.pipeline.load import Load, blamed_on
 from dmesh_dagster.pipeline.outcome import Fault
+from dmesh_dagster.pipeline.sla.reconciliation import figures_with_load
 from dmesh_dagster.pipeline.steps.deletions import table_to_read
+from dmesh_dagster.pipeline.steps.selection import window_of
 from dmesh_dagster.pipeline.steps.transforms import call_function, run_query
 from dmesh_dagster.storage import views
 from dmesh_dagster.storage.state.reads import note_reads
@@ -29,9 +32,19 @@ def stage(load: Load) -> Batch:
     with ExitStack() as slots, blamed_on(fault, f"Cannot build {load.product.key}"):
         for name, source in sorted(sources.items()):  # one order, so that no two wait in a ring
             slots.enter_context(_slot(load, name, source))
+        return _with_retries(load, lambda: _build(load, build, sources.values()))
+
+
+def _build(load: Load, build: Build, sources: Iterable[SourceSettings]) -> Batch:
+    with one_snapshot():
         if isinstance(build, SourceBuild):
-            return _with_retries(load, lambda: _from_source(load, build))
-        return _with_retries(load, lambda: _from_transform(load, build))
+            batch = _from_source(load, build)
+        else:
+            batch = _from_transform(load, build)
+        if any(source.postgres for source in sources):
+            figures = figures_with_load(load.ws, load.connect(), load.product, load.now)
+            load.source_figures.update(figures)
+    return batch
 
 
 def _slot(load: Load, name: str, source: SourceSettings) -> AbstractContextManager[None]:
@@ -57,7 +70,8 @@ def _with_retries(load: Load, build: Callable[[], Batch]) -> Batch:
 
 def _from_source(load: Load, build: SourceBuild) -> Batch:
     folder = load.ws.mesh.domains[load.product.domain].folder
-    batch = read_source(load.con, build.source, folder, table_to_read(load.product))
+    window = window_of(load)
+    batch = read_source(load.con, build.source, folder, table_to_read(load.product), window=window)
     return land(load.con, batch, load.folder)
 
 

@@ -52,7 +52,11 @@ def judge_deletions(load: Load, batch: Batch, deletions: Batch | None) -> Iterat
     keys = tuple(replace(c, quality=()) for c in table.columns if c.name in table.primary_key)
     of_keys = replace(table, columns=keys, quality=(), relationships=())
     report = validate_batch(
-        load.con, load.product.contract, of_keys, replace(deletions, undeclared=()), now=load.now
+        load.runner.engine,
+        load.product.contract,
+        of_keys,
+        replace(deletions, undeclared=()),
+        now=load.now,
     )
     yield from report.violations
 
@@ -64,5 +68,8 @@ def _meaning(load: Load, batch: Batch) -> str:
     text = f"CAST({batch.fields[marker.column].value} AS VARCHAR)"
     if marker.value is not None:
         return f"({text} = {quote_text(marker.value)})"
-    dated = f"CASE WHEN TRY_CAST({text} AS TIMESTAMPTZ) IS NOT NULL THEN true END"
-    return f"coalesce(TRY_CAST({text} AS BOOLEAN), {dated})"
+    return (
+        f"CASE WHEN lower({text}) IN ('false', 'f', 'no', '0') THEN false "
+        f"WHEN lower({text}) IN ('true', 't', 'yes', '1') "
+        f"OR TRY_CAST(substr({text}, 1, 10) AS DATE) IS NOT NULL THEN true END"
+    )

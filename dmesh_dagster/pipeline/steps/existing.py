@@ -1,44 +1,47 @@
 """The rows that a table already holds, seen in the columns of today's contract."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import duckdb
 
 from dmesh_dagster.checks.report import Violation
+from dmesh_dagster.contracts.model import DataType, Kind
 from dmesh_dagster.engines.duckdb import one_row
 from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.engines.types import sql_type
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.load import Load
-from dmesh_dagster.storage.versions import STAMPS, VERSION, Contents, StoredColumn
+from dmesh_dagster.pipeline.runner import Runner
+from dmesh_dagster.storage.versions import STAMPS, VERSION, Publication
 from dmesh_dagster.storage.views import FILE, stored_rows
 
-STAMP_TYPES = dict(zip(STAMPS, ("TIMESTAMPTZ", "TIMESTAMPTZ", "BIGINT"), strict=True))
-_NOTHING = Contents(
-    columns=tuple(StoredColumn(id=0, name=name, type=type) for name, type in STAMP_TYPES.items()),
-    files=(),
-)
+_MOMENT = DataType(kind=Kind.TIMESTAMP)
+STAMP_TYPES = dict(zip(STAMPS, (_MOMENT, _MOMENT, DataType(kind=Kind.INTEGER)), strict=True))
 
 
-def column_types(product: Product) -> dict[str, str]:
-    return {column.name: sql_type(column.type) for column in product.table.columns}
+def column_types(product: Product) -> dict[str, DataType]:
+    return {column.name: column.type for column in product.table.columns} | STAMP_TYPES
 
 
-def published_rows(product: Product, contents: Contents | None) -> str:
+def published_rows(
+    runner: Runner,
+    product: Product,
+    publication: Publication | None,
+    files: Collection[str] | None = None,
+) -> str:
     """With their stamps and file, as SQL that can follow FROM. A new column is NULL."""
-    contents = contents or _NOTHING
-    stored = {column.name for column in contents.columns}
-    columns = (
-        f"CAST({quote_name(name) if name in stored else 'NULL'} AS {type}) AS {quote_name(name)}"
+    stored = {column.name for column in publication.contents.columns} if publication else set()
+    columns = ", ".join(
+        f"{runner.cast(quote_name(name) if name in stored else 'NULL', type)} AS {quote_name(name)}"
         for name, type in column_types(product).items()
     )
-    select = ", ".join((*columns, *STAMPS, FILE))
-    return f"(SELECT {select} FROM {stored_rows(contents, with_file=True)})"
+    if publication is None:
+        return f"(SELECT {columns} WHERE false)"
+    return f"(SELECT {columns}, {FILE} FROM {runner.stored(publication, files)})"
 
 
 def old_rows(load: Load) -> str:
-    previous = load.writer.previous
-    return published_rows(load.product, previous.contents if previous else None)
+    return published_rows(load.runner, load.product, load.writer.previous)
 
 
 def equal(columns: Iterable[str]) -> str:
@@ -71,7 +74,7 @@ def retyping_faults(load: Load) -> Iterator[Violation]:
     previous = load.writer.previous
     if previous is None or load.product.settings.mode == "replace":
         return
-    types = column_types(load.product)
+    types = {column.name: sql_type(column.type) for column in load.product.table.columns}
     for column in previous.contents.declared:
         type = types.get(column.name, column.type)
         if duckdb.sqltype(type) == duckdb.sqltype(column.type):

@@ -10,14 +10,13 @@ from dmesh_dagster.checks.validate import validate_batch
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.sql import quote_name
-from dmesh_dagster.engines.staging import land, typed_select
-from dmesh_dagster.engines.typed import from_relation
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline import serving
 from dmesh_dagster.pipeline.evolution.in_force import history_approved
 from dmesh_dagster.pipeline.load import Load
+from dmesh_dagster.pipeline.runner import Runner
 from dmesh_dagster.pipeline.steps.existing import equal, old_rows, same_content
-from dmesh_dagster.pipeline.steps.modes import EVERY_ROW, NO_ROW, Change
+from dmesh_dagster.pipeline.steps.modes import EVERY_ROW, NO_ROW, Change, matched
 from dmesh_dagster.pipeline.steps.selection import keep_rows
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.versions import digest
@@ -28,10 +27,13 @@ BAD_ROWS = "rows.parquet"
 FOUNDATIONS = ("type", "primaryKey", "unique")
 
 
-def targets_of(ws: Workspace, product: Product) -> dict[int, Target]:
+def targets_of(ws: Workspace, product: Product, runner: Runner | None = None) -> dict[int, Target]:
     """The last published version of each other table that a relationship points at."""
     return {
-        position: Target(declared_rows(found.contents), serving.product_of(ws.mesh, found).table)
+        position: Target(
+            runner.stored(found) if runner else declared_rows(found.contents),
+            serving.product_of(ws.mesh, found).table,
+        )
         for position, key in product.references.items()
         if key != product.key and (found := ws.publication(key))
     }
@@ -44,14 +46,15 @@ def judge(load: Load, batch: Batch) -> Report:
         return report
     # Rows that are replayed were judged when they came, and a newer rule leaves them alone.
     key = load.product.table.primary_key
-    new = f"({typed_select(batch, load.product.table)})"
-    keys = ", ".join(f"new.{quote_name(name)}" for name in key)
+    new = load.runner.typed(batch, load.product.table)
+    keys = ", ".join(f"new.{quote_name(name)} AS _key{n}" for n, name in enumerate(key))
     same = f"{equal(key)} AND {same_content(load)}"
-    replayed = f"SELECT {keys} FROM {old_rows(load)} old JOIN {new} new ON {same}"
-    own = ", ".join(batch.fields[name].value for name in key)
-    fresh = keep_rows(load, batch, f"coalesce(({own}) NOT IN ({replayed}), true)")
-    landed = land(load.con, fresh, load.folder)
-    verdict = _validate(load, landed, batch, None)
+    replayed = load.runner.keep(f"SELECT {keys} FROM {old_rows(load)} old JOIN {new} new ON {same}")
+    if not load.value(f"SELECT count(*) FROM {replayed}"):
+        return report
+    own = " AND ".join(f"_key{n} = {batch.fields[name].value}" for n, name in enumerate(key))
+    fresh = keep_rows(load, batch, f"NOT EXISTS (SELECT 1 FROM {replayed} WHERE {own})")
+    verdict = _validate(load, fresh, batch, None)
     broken = {(each.check, each.rule) for each in verdict.violations}
     return keep_violations(report, lambda v: v.rule in FOUNDATIONS or (v.check, v.rule) in broken)
 
@@ -72,14 +75,20 @@ def with_violations(report: Report, more: Iterable[Violation]) -> Report:
 
 def _validate(load: Load, batch: Batch, whole: Batch, bad_rows: Path | None) -> Report:
     product, table = load.product, load.product.table
-    targets = targets_of(load.ws, product)
+    targets = targets_of(load.ws, product, load.runner)
     complete = all(column.name in whole.fields for column in table.columns)
     if product.settings.mode != "replace" and complete:
-        rows = f"({typed_select(whole, table)} UNION ALL BY NAME FROM {old_rows(load)})"
+        rows = table_after(load, Change(load.runner.typed(whole, table), NO_ROW))
         own = (position for position, key in product.references.items() if key == product.key)
         targets |= dict.fromkeys(own, Target(rows, table))
     return validate_batch(
-        load.con, product.contract, table, batch, now=load.now, targets=targets, bad_rows=bad_rows
+        load.runner.engine,
+        product.contract,
+        table,
+        batch,
+        now=load.now,
+        targets=targets,
+        bad_rows=bad_rows,
     )
 
 
@@ -88,20 +97,30 @@ def judge_with_table(load: Load, change: Change) -> Iterator[Violation]:
     yield from change.violations
     if change.drop == EVERY_ROW or load.previous is None:
         return
-    table = load.product.table
-    staying = f"(FROM {old_rows(load)} old WHERE NOT coalesce({change.drop}, false))"
+    table, staying = load.product.table, _staying(load, change)
     keys: dict[tuple[str, ...], str] = {(c.name,): "unique" for c in table.columns if c.unique}
     if load.product.settings.mode != "partition":
         keys.pop(table.primary_key, None)  # the other modes match on it
     elif table.primary_key:
         keys[table.primary_key] = "primaryKey"
     for columns, rule in keys.items():
-        clashes = f"FROM ({change.add}) new SEMI JOIN {staying} old ON {equal(columns)}"
+        clashes = matched(change.add, staying, equal(columns))
         yield from load.offenders(rule, columns, clashes, "a value that a published row has")
-    after = f"(FROM {staying} UNION ALL BY NAME ({change.add}))"
+    after = table_after(load, change)
     if change.drop != NO_ROW:
         yield from _orphans(load, after)
     yield from _judge_history(load, after)
+
+
+def _staying(load: Load, change: Change) -> str:
+    columns = ", ".join(quote_name(column.name) for column in load.product.table.columns)
+    return f"(SELECT {columns} FROM {old_rows(load)} old WHERE NOT coalesce({change.drop}, false))"
+
+
+def table_after(load: Load, change: Change) -> str:
+    if change.drop == EVERY_ROW:
+        return change.add
+    return f"(SELECT * FROM {_staying(load, change)} UNION ALL SELECT * FROM {change.add})"
 
 
 def judges_history(load: Load) -> bool:
@@ -120,7 +139,7 @@ def _asks_for_history(load: Load) -> bool:
 
 def _judge_history(load: Load, rows: str) -> Iterator[Violation]:
     if judges_history(load):
-        batch = from_relation(load.con, rows, load.product.table)
+        batch = load.runner.batch(rows, load.product.table)
         for each in _validate(load, batch, batch, load.folder / BAD_ROWS).violations:
             if each.severity is Severity.ERROR:
                 yield replace(each, message=f"With the published rows, {each.message}", first=None)
@@ -139,12 +158,9 @@ def _orphans(load: Load, rows: str) -> Iterator[Violation]:
         declared = all(map(product.table.column, (*link.columns, *link.target_columns)))
         own = product.references.get(position) == product.key
         if own and declared and link.severity is Severity.ERROR:
-            pairs = [
-                tuple(map(quote_name, pair))
-                for pair in zip(link.columns, link.target_columns, strict=True)
-            ]
-            found = " AND ".join(f"child.{ours} = parent.{theirs}" for ours, theirs in pairs)
-            named = " AND ".join(f"child.{ours} IS NOT NULL" for ours, _ in pairs)
-            orphans = f"FROM {rows} child ANTI JOIN {rows} parent ON {found} WHERE {named}"
+            ours, theirs = (list(map(quote_name, n)) for n in (link.columns, link.target_columns))
+            found = " AND ".join(f"new.{a} = old.{b}" for a, b in zip(ours, theirs, strict=True))
+            named = " AND ".join(f"{column} IS NOT NULL" for column in ours)
+            orphans = f"SELECT * FROM {matched(rows, rows, found, found=False)} WHERE {named}"
             fault = "a reference to a row that this batch removes"
             yield from load.offenders("relationship", link.columns, orphans, fault)

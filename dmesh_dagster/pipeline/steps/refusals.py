@@ -6,9 +6,9 @@ from pathlib import Path
 
 from dmesh_dagster.checks.report import Report
 from dmesh_dagster.engines.batch import Batch
-from dmesh_dagster.engines.sql import quote_text
-from dmesh_dagster.engines.staging import typed_select
+from dmesh_dagster.engines.sql import quote_files
 from dmesh_dagster.pipeline.load import Load
+from dmesh_dagster.pipeline.runner import LocalRunner
 from dmesh_dagster.pipeline.steps.deletions import table_to_read
 from dmesh_dagster.pipeline.steps.judging import BAD_ROWS
 
@@ -18,16 +18,22 @@ WHOLE_BATCH = "batch.parquet"
 def keep_refused(load: Load, report: Report, releasable: Batch | None) -> Path:
     folder = _new_folder(load)
     (folder / "report.json").write_text(json.dumps(report.to_json(), indent=2), encoding="utf-8")
-    found = load.folder / BAD_ROWS
-    if load.offending:
-        rows = " UNION ALL BY NAME ".join(f"({query})" for query in load.offending)
-        _save(load, rows, folder / BAD_ROWS)
-    elif found.exists():
-        shutil.move(found, folder / BAD_ROWS)
+    found = [load.folder / BAD_ROWS] if (load.folder / BAD_ROWS).exists() else []
+    for index, query in enumerate(load.offending):
+        found.append(load.folder / f"offending{index}.parquet")
+        load.runner.save(query, found[-1])
+    if len(found) > 1:
+        rows = (
+            f"read_parquet({quote_files(found)}, union_by_name = true, hive_partitioning = false)"
+        )
+        LocalRunner(load.con, load.folder).save(f"FROM {rows}", folder / BAD_ROWS)
+    elif found:
+        shutil.move(found[0], folder / BAD_ROWS)
     for earlier in folder.parent.glob(f"*/{WHOLE_BATCH}"):  # only the newest can be released
         earlier.unlink()
     if releasable:
-        _save(load, typed_select(releasable, table_to_read(load.product)), folder / WHOLE_BATCH)
+        rows = load.runner.typed(releasable, table_to_read(load.product))
+        load.runner.save(f"SELECT * FROM {rows}", folder / WHOLE_BATCH)
     return folder
 
 
@@ -43,7 +49,3 @@ def _new_folder(load: Load) -> Path:
     folder = refused / load.product.key / f"{load.now:%Y%m%dT%H%M%S}-{load.folder.name[:6]}"
     folder.mkdir(parents=True, exist_ok=True)
     return folder
-
-
-def _save(load: Load, query: str, file: Path) -> None:
-    load.con.execute(f"COPY ({query}) TO {quote_text(str(file))} (FORMAT parquet)")

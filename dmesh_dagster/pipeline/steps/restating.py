@@ -1,6 +1,6 @@
-"""Finding the published partitions whose rows a batch would change."""
+"""A table's partitions, and finding the published ones whose rows a batch would change."""
 
-from dmesh_dagster.engines.sql import quote_name, quote_text
+from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.mesh.modes import TIMES
 from dmesh_dagster.pipeline.load import Load
@@ -15,35 +15,37 @@ def partitioning(product: Product) -> dict[str, str]:
     return {name: period if name in timed else "identity" for name in product.table.partition_key}
 
 
-def partition_values(load: Load, alias: str) -> list[str]:
-    """SQL for the name of each part of a row's partition."""
-    return [
-        f"strftime({alias}.{quote_name(name)}, {quote_text(FORMATS[transform])})"
-        if transform in FORMATS
-        else f"CAST({alias}.{quote_name(name)} AS VARCHAR)"
-        for name, transform in partitioning(load.product).items()
-    ]
+def partition_values(product: Product, alias: str) -> list[str]:
+    """SQL for each part of a row's partition."""
+    values = {f"{alias}.{quote_name(name)}": how for name, how in partitioning(product).items()}
+    return [f"date_trunc('{how}', {v})" if how in FORMATS else v for v, how in values.items()]
 
 
 def restated_periods(load: Load, old: str, new: str) -> tuple[str, ...]:
     """Filling up a period that was still open when it was published restates nothing."""
     assert load.writer.previous
-    table = load.product.table
-    stored = {column.name for column in load.writer.previous.contents.columns}
+    product, table = load.product, load.product.table
+    stored = {column.name for column in load.writer.previous.contents.columns} | {
+        *table.partition_key
+    }
     row = ", ".join(quote_name(column.name) for column in table.columns if column.name in stored)
-    name = f"concat_ws('/', {', '.join(partition_values(load, 'part'))})"
+    parts = ", ".join(partition_values(product, "changes"))
     ended = "true"
-    if periods := periods_of(load.product):
+    if periods := periods_of(product):
         start = f"date_trunc('{periods.unit}', {quote_name(periods.column)})"
-        ended = f"{PUBLISHED_AT} >= {start} + INTERVAL 1 {periods.unit}"
-    found = load.con.execute(
-        f"""WITH sides AS (
-            SELECT {name} AS name, hash({row}) AS row, -1 AS n, {ended} AS ended FROM {old} part
-            UNION ALL SELECT {name}, hash({row}), 1, false FROM {new} part
-        ), rows AS (SELECT name, sum(n) AS n, bool_or(ended) AS ended FROM sides GROUP BY name, row)
-        SELECT name FROM rows GROUP BY name
-        HAVING min(n) < 0 OR (max(n) > 0 AND bool_or(ended)) ORDER BY name"""
-    ).fetchall()
+        ended = f"{PUBLISHED_AT} >= {start} + INTERVAL '1' {periods.unit}"
+    sides = (
+        f"SELECT {row}, -1 AS _count, {ended} AS _ended FROM {old} "
+        f"UNION ALL SELECT {row}, 1, false FROM {new}"
+    )
+    totals = "sum(_count) AS _count, bool_or(_ended) AS _ended"
+    changes = f"SELECT {row}, {totals} FROM ({sides}) GROUP BY {row}"
+    found = load.runner.rows(
+        f"SELECT {parts} FROM ({changes}) changes GROUP BY {parts} "
+        "HAVING min(_count) < 0 OR (max(_count) > 0 AND bool_or(_ended))"
+    )
     if found and any(c.sensitive for c in table.columns if c.name in table.partition_key):
         return (f"{len(found)} of its partitions",)
-    return tuple(period for (period,) in found)
+    formats = [FORMATS.get(how, "") for how in partitioning(product).values()]
+    names = (zip(values, formats, strict=True) for values in found)
+    return tuple(sorted("/".join(format(v, f) if v else str(v) for v, f in name) for name in names))

@@ -1,26 +1,17 @@
 """Which rows of a staged batch a load is about: one period, or those from the cursor on."""
 
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
 
-from dmesh_dagster.engines.batch import Batch
-from dmesh_dagster.engines.duckdb import one_row
+from dmesh_dagster.contracts.model import Column, DataType, Kind
+from dmesh_dagster.engines.batch import Batch, Window
 from dmesh_dagster.engines.sql import quote_text
-from dmesh_dagster.engines.types import sql_type
 from dmesh_dagster.mesh.modes import TIMES
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.periods import periods_of
 from dmesh_dagster.pipeline.retention import retention_of
-
-
-@dataclass(frozen=True)
-class Window:
-    column: str
-    start: str  # SQL
-    end: str | None = None
-
-    def holds(self, value: str) -> str:
-        return f"{value} >= {self.start}" + (f" AND {value} < {self.end}" if self.end else "")
 
 
 def keep_rows(load: Load, batch: Batch, condition: str) -> Batch:
@@ -31,73 +22,98 @@ def keep_rows(load: Load, batch: Batch, condition: str) -> Batch:
             f"SELECT row_number() OVER () - 1 AS n, {condition} AS kept FROM {batch.relation}"
         )
         query = f"SELECT n FROM ({numbered}) WHERE kept ORDER BY n LIMIT 1 OFFSET {position}"
-        return batch.locate(one_row(load.con, query)[0])
+        return batch.locate(load.value(query))
 
-    relation = f"(SELECT * FROM {batch.relation} WHERE {condition})"
-    return replace(batch, relation=relation, locate=locate, landed=False)
+    kept = replace(
+        batch, relation=f"(SELECT * FROM {batch.relation} WHERE {condition})", landed=False
+    )
+    return replace(kept, locate=locate) if load.runner.engine is load.con else kept
+
+
+def leave_out(load: Load, batch: Batch, kept: str, which: str) -> Batch:
+    """As `keep_rows`, with a note of how many rows went."""
+    count = load.value(f"SELECT count(*) FROM {batch.relation} WHERE NOT {kept}")
+    if not count:
+        return batch
+    note = f"Left out {count:,} {'row' if count == 1 else 'rows'} {which}."
+    return replace(keep_rows(load, batch, kept), notes=(*batch.notes, note))
 
 
 def window_of(load: Load) -> Window | None:
     if load.partition and (periods := periods_of(load.product)):
-        start, end = (
-            _typed(load, periods.column, str(edge)) for edge in periods.span(load.partition)
-        )
-        return Window(periods.column, start, end)
-    settings = load.product.settings
-    if not (settings.cursor and load.previous and settings.cursor in load.previous.cursor):
+        type = _column(load, periods.column).type
+        start, end = periods.span(load.partition)
+        return Window(periods.column, _as(type, start), _as(type, end))
+    name, back = load.product.settings.cursor, load.product.settings.lookback
+    if not name or (cursor := _cursor(load, name)) is None:
         return None
-    back = settings.lookback or 0
-    step = f"to_seconds({back.total_seconds()})" if isinstance(back, timedelta) else str(back)
-    cursor = _typed(load, settings.cursor, load.previous.cursor[settings.cursor])
-    return Window(settings.cursor, f"({cursor} - {step})" if back else cursor)
+    if isinstance(back, timedelta) and _column(load, name).type.kind is Kind.DATE:
+        back = timedelta(days=-(-back).days)  # rounded up
+    return Window(name, cursor - back if back else cursor)
+
+
+def inside(load: Load, window: Window, value: str) -> str:
+    type = _column(load, window.column).type
+    start, end = (
+        load.runner.cast(quote_text(str(edge)), type) for edge in (window.start, window.end)
+    )
+    return f"{value} >= {start}" + (f" AND {value} < {end}" if window.end else "")
 
 
 def within_window(load: Load, batch: Batch) -> Batch:
-    """A row whose place is unknown stays, so that the contract judges it."""
-    window = window_of(load)
-    if window is None or window.column not in batch.fields:
-        return batch
-    inside = f"coalesce({window.holds(batch.fields[window.column].value)}, true)"
     edge = f"outside {load.partition}" if load.partition else "below the cursor and its lookback"
-    return _leave_out(load, batch, inside, f"whose {window.column} is {edge}")
-
-
-def _leave_out(load: Load, batch: Batch, kept: str, which: str) -> Batch:
-    (count,) = one_row(load.con, f"SELECT count(*) FROM {batch.relation} WHERE NOT {kept}")
-    if not count:
-        return batch
-    note = f"{count:,} rows {which} were left out."
-    return replace(keep_rows(load, batch, kept), notes=(*batch.notes, note))
+    return _within(load, batch, window_of(load), edge)
 
 
 def within_retention(load: Load, batch: Batch) -> Batch:
     """A source that still has the rows that maintenance deleted must not bring them back."""
     retention = retention_of(load.product) if load.product.settings.delete_after_retention else None
-    if retention is None or retention.column not in batch.fields:
+    if retention is None or (column := load.product.table.column(retention.column)) is None:
         return batch
-    lapsed = retention.lapsed(load.now, batch.fields[retention.column].value)
-    return _leave_out(load, batch, f"coalesce(NOT {lapsed}, true)", "past the retention")
+    oldest = load.now - retention.duration
+    if column.type.kind is Kind.DATE:  # a date is as old as its first moment
+        oldest += timedelta(days=1, microseconds=-1)
+    return _within(load, batch, Window(column.name, _as(column.type, oldest)), "past the retention")
+
+
+def _within(load: Load, batch: Batch, window: Window | None, edge: str) -> Batch:
+    """A row whose place is unknown stays, so that the contract judges it."""
+    if window is None or window.column not in batch.fields:
+        return batch
+    kept = f"coalesce({inside(load, window, batch.fields[window.column].value)}, true)"
+    return leave_out(load, batch, kept, f"whose {window.column} is {edge}")
 
 
 def next_cursor(load: Load, batch: Batch) -> dict[str, str]:
     name = load.product.settings.cursor
-    column = load.product.table.column(name) if name else None
-    if column is None:
+    if not name:
         return {}
-    before = load.previous.cursor.get(column.name) if load.previous else None
-    highest = f"max({batch.fields[column.name].value})"
-    if column.type.kind in TIMES:  # one row dated in the future must not hide all before it
-        present = _typed(load, column.name, str(load.now))
-        highest = f"CASE WHEN {highest} > {present} THEN {present} ELSE {highest} END"
-    if before:
-        highest = f"greatest({highest}, {_typed(load, column.name, before)})"
-    query = f"SELECT CAST({highest} AS VARCHAR) FROM {batch.relation}"
-    # A backfill of one period says nothing of the rows before it.
-    value = before if load.partition else one_row(load.con, query)[0]
-    return {column.name: value} if value else {}
+    type, values = _column(load, name).type, [_cursor(load, name)]
+    if not load.partition:  # a backfill of one period says nothing of the rows before it
+        highest = load.value(f"SELECT max({batch.fields[name].value}) FROM {batch.relation}")
+        # One row that is dated in the future must not hide all those before it.
+        timed = highest and type.kind in TIMES
+        values.append(min(highest, _as(type, load.now)) if timed else highest)
+    known = [value for value in values if value is not None]
+    return {name: str(max(known))} if known else {}
 
 
-def _typed(load: Load, name: str, text: str) -> str:
+def _cursor(load: Load, name: str) -> Any:
+    text = load.previous.cursor.get(name) if load.previous else None
+    type = _column(load, name).type
+    if text is None:
+        return None
+    return _as(type, datetime.fromisoformat(text)) if type.kind in TIMES else Decimal(text)
+
+
+def _as(type: DataType, moment: datetime) -> date:
+    """A moment as a value of a date or timestamp column."""
+    if type.kind is Kind.DATE:
+        return moment.date()
+    return moment.replace(tzinfo=None if type.zoned is False else moment.tzinfo or UTC)
+
+
+def _column(load: Load, name: str) -> Column:
     column = load.product.table.column(name)
-    assert column is not None
-    return f"CAST({quote_text(text)} AS {sql_type(column.type)})"
+    assert column is not None  # the mesh registers no product whose settings name another
+    return column

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 from dmesh_dagster.checks.report import Report, Violation
 from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.pipeline.identity.mapping import AMBIGUOUS
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.steps.judging import FOUNDATIONS
 from dmesh_dagster.storage.versions import Version
 
-_NEVER = (*FOUNDATIONS, "conflict", "corrects", "deleteMarker")
+_NEVER = (*FOUNDATIONS, "conflict", "corrects", "deleteMarker", AMBIGUOUS)
 _RELEASED = "Released: "
 
 
