@@ -1,0 +1,1 @@
+"""Entities at run time: bridge coverage, provisional results, and erasing a person."""

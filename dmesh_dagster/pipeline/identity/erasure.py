@@ -1,0 +1,138 @@
+"""Erases one person from tables, old versions, refused rows and previews.
+
+Their keys are recorded first. From then on no load lets them back in, and an erasure that is cut
+short can simply be run again.
+"""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from dmesh_dagster.engines.duckdb import explained
+from dmesh_dagster.engines.sql import quote_text
+from dmesh_dagster.engines.staging import parquet_relation
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.graph import downstream
+from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.pipeline.identity.finding import (
+    Person,
+    Stored,
+    find_person,
+    refused_condition,
+    refused_files,
+    stored_tables,
+)
+from dmesh_dagster.pipeline.operations.deleting import delete_rows
+from dmesh_dagster.pipeline.outcome import Result
+from dmesh_dagster.pipeline.publish import publish
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.state import audit
+from dmesh_dagster.storage.state.identity import erased_keys
+from dmesh_dagster.storage.state.schema import insert_new
+from dmesh_dagster.storage.versions import VERSION
+
+_REASON = (
+    "a person was erased"  # a person's own reason could name them, and this one is shown widely
+)
+
+
+@dataclass
+class Erasure:
+    person: Person
+    tables: list[Stored]
+    # Derived tables with sensitive columns and no key. Only a rebuild takes a person out of them.
+    rebuilt: list[Product]
+    outdated: list[str]  # other derived tables, whose figures count them until the next run
+    previews: int
+    faults: list[str] = field(default_factory=list)  # where they may still be
+
+
+def plan_erasure(ws: Workspace, entity: str, id: str) -> Erasure:
+    tables = stored_tables(ws, entity)
+    person = find_person(ws, entity, id, tables)
+    # After an earlier erasure, nothing shows any longer which tables they were in.
+    held = (
+        tables
+        if person.erased_at
+        else [t for t in tables if t.key in {h.table for h in person.holdings}]
+    )
+    reached = {later for table in held for later in downstream(ws.mesh, table.key)}
+    reached -= {table.key for table in tables}
+    derived = [
+        p for key, p in ws.mesh.products.items() if key in reached and p.inputs and ws.version(key)
+    ]
+    rebuilt = [p for p in derived if any(column.sensitive for column in p.table.columns)]
+    outdated = [product.key for product in derived if product not in rebuilt]
+    erasure = Erasure(person, tables, rebuilt, outdated, len(_previews(ws)))
+    erasure.faults += (
+        f"{table.key} is not stored by dmesh. Its owner must erase them from it."
+        for table in tables
+        if (product := ws.mesh.products.get(table.key)) and not (product.build or table.versions)
+    )
+    return erasure
+
+
+def erase(ws: Workspace, erasure: Erasure, *, by: str, reason: str, now: datetime) -> None:
+    """A table that fails stops no other, and is added to the erasure's faults."""
+    person = erasure.person
+    with ws.state.begin() as connection:
+        for digest in sorted(person.keys):
+            row = {"person": person.digest, "digest": digest, "erased_at": now}
+            insert_new(connection, erased_keys, row)
+        held = [asdict(holding) for holding in person.holdings]
+        audit.append(
+            connection, "erasure", person.entity, {"by": by, "reason": reason, "tables": held}, now
+        )
+    for preview in _previews(ws):
+        shutil.rmtree(preview)
+    for step in (*erasure.tables, *erasure.rebuilt):
+        try:
+            if isinstance(step, Stored):
+                _erase_from(ws, person, step, now)
+            else:
+                erasure.faults += _rebuild(ws, step, now)
+        except (DmeshError, OSError) as error:
+            erasure.faults.append(f"{step.key}: {error}")
+    with ws.state.begin() as connection:
+        details = {"by": by, "complete": not erasure.faults}
+        audit.append(connection, "erasure-end", person.entity, details, now)
+
+
+def _previews(ws: Workspace) -> list[Path]:
+    return [folder for folder in (ws.home / "previews").glob("*") if folder.is_dir()]
+
+
+def _erase_from(ws: Workspace, person: Person, table: Stored, now: datetime) -> None:
+    """Every table is searched again, since a load may have ended after the plan was made."""
+    if ws.version(table.key):
+        traces = table.published_traces if table.product else table.traces
+        delete_rows(ws, table.key, person.condition(traces), now, _REASON, at_once=True)
+    with (
+        ws.locks.hold(table.key),
+        ws.connect(tables=()) as con,
+        explained("Cannot erase refused rows"),
+    ):
+        for file in refused_files(ws, table.key):
+            theirs, rest = (
+                refused_condition(con, person, table.traces, file),
+                file.with_suffix(".rest"),
+            )
+            con.execute(
+                f"COPY (FROM {parquet_relation([file])} WHERE NOT {theirs})"
+                f" TO {quote_text(str(rest))} (FORMAT parquet)"
+            )
+            rest.replace(file)
+
+
+def _rebuild(ws: Workspace, product: Product, now: datetime) -> Iterator[str]:
+    for file in refused_files(ws, product.key):
+        file.unlink()
+    unsearchable = f"{product.key} has sensitive columns and no key to find a person by"
+    if product.settings.mode != "replace":
+        yield f"{unsearchable}, and its loads keep old rows. Give it the canonical id."
+    elif publish(ws, product.key, now=now).result is not Result.PUBLISHED:
+        yield f"{unsearchable}, and could not be rebuilt. See `dmesh status`."
+    elif version := ws.version(product.key):
+        delete_rows(ws, product.key, f"{VERSION} < {version.origin}", now, _REASON, at_once=True)

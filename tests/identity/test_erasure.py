@@ -1,0 +1,118 @@
+"""An erased person is nowhere in the mesh's home, and does not come back."""
+
+import duckdb
+import pytest
+
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.pipeline.identity import erasure
+from dmesh_dagster.pipeline.publish import publish
+from tests.support.meshes import NOW, column
+from tests.support.publishing import ok
+
+LOGGED = ("--by", "privacy", "--reason", "request 12", "--now", NOW.isoformat())
+THEIR_KEY = 7654321
+
+
+def files_holding(home, *texts):
+    def content(file):
+        unpacked = (
+            str(duckdb.read_parquet(str(file)).fetchall()) if file.suffix == ".parquet" else ""
+        )
+        return file.read_bytes() + unpacked.encode()
+
+    files = (file for file in home.rglob("*") if file.is_file())
+    return [file for file in files if any(str(text).encode() in content(file) for text in texts)]
+
+
+@pytest.fixture
+def held(mesh):
+    ok(mesh.map([(1, 1), (2, THEIR_KEY)]))
+    ok(mesh.visit(1, THEIR_KEY))
+    return mesh
+
+
+def test_a_person_goes_from_tables_versions_refusals_and_previews(held, dmesh):
+    mesh = held
+    ok(mesh.visit(1, THEIR_KEY, THEIR_KEY))
+    ok(mesh.publish(mesh.COHORTS))
+    refused = mesh.visit(1, THEIR_KEY, page="away")
+    mesh.files.write("../.dmesh/previews/one/rows.csv", mesh.id(2))
+    before = files_holding(mesh.home, mesh.id(2), THEIR_KEY)
+
+    plan = dmesh("erase", mesh.id(2).upper(), "--dry-run", "--format", "json").json
+    assert plan["tables"] == [
+        {"table": mesh.BRIDGE, "rows": 1, "old_versions": 0, "refused_rows": 0},
+        {"table": mesh.VISITS, "rows": 2, "old_versions": 1, "refused_rows": 2},
+    ]
+    assert (plan["previews"], plan["outdated"]) == (1, [mesh.COHORTS])
+    assert files_holding(mesh.home, mesh.id(2), THEIR_KEY) == before != []
+
+    assert dmesh("erase", mesh.id(2), *LOGGED).code == 0
+    assert files_holding(mesh.home, mesh.id(2), THEIR_KEY) == []
+    assert mesh.rows("legacy_id", mesh.VISITS) == [("1",)]
+    assert len(duckdb.read_parquet(str(refused.refused_rows))) == 1
+    assert dmesh("rollback", mesh.VISITS, "--to", 1).code == 2
+    assert "request 12" in dmesh("audit").out
+
+
+def test_no_replay_or_preview_brings_them_back(held, dmesh, folder):
+    dmesh("erase", held.id(2), *LOGGED)
+    assert ok(held.publish()).rows == 1
+    replayed = ok(held.publish(held.VISITS))
+    assert replayed.rows == 1 and "erased people" in replayed.report.notes[0]
+    preview = held.ws.scratch(held.ws.mesh, folder / "preview")
+    assert ok(publish(preview, held.VISITS, now=NOW)).rows == 1
+
+
+def test_a_key_that_has_passed_to_someone_else_is_left_alone(held, dmesh):
+    ok(held.map([(1, 1), (3, THEIR_KEY), (2, 5)]))
+    dmesh("erase", held.id(2), *LOGGED)
+    assert held.rows("legacy_id") == [(1,), (THEIR_KEY,)]
+    assert len(held.rows(key=held.VISITS)) == 2
+
+
+def test_rows_that_cannot_be_without_theirs_go_too_and_other_pointers_are_named(held, dmesh):
+    link = {"relationships": [{"to": "visits_v1.odcs.yaml#/schema/visits/properties/visit"}]}
+    held.files.product(
+        "web.clicks_v1", [column("visit", "integer", required=True, **link)], csv="visit\n0\n1\n1\n"
+    )
+    held.files.product("web.notes_v1", [column("visit", "integer", **link)], csv="visit\n1\n")
+    ok(held.publish("web.clicks_v1"))
+    ok(held.publish("web.notes_v1"))
+    assert dmesh("erase", held.id(2), *LOGGED, "--format", "json").json["dangling"] == {
+        "web.notes_v1": 1
+    }
+    assert held.rows(key="web.clicks_v1") == [(0,)]
+    assert ok(held.publish("web.clicks_v1")).rows == 1
+
+
+def test_a_derived_table_with_sensitive_columns_and_no_key_is_rebuilt(held, dmesh):
+    pages = [column("page", classification="pii")]
+    held.files.product("web.pages_v1", pages, sql=f"select page from {held.VISITS}")
+    ok(held.publish("web.pages_v1"))
+    assert dmesh("erase", held.id(2), *LOGGED, "--format", "json").json["rebuilt"] == [
+        "web.pages_v1"
+    ]
+    assert files_holding(held.home, THEIR_KEY) == []
+    assert held.ws.version("web.pages_v1").rows == 1
+
+
+def test_an_erasure_that_fails_halfway_says_so_and_can_be_finished(held, dmesh, monkeypatch):
+    def delete_rows(ws, key, *arguments, **options):
+        if key == held.VISITS:
+            raise DmeshError("The disk is full.")
+        return real(ws, key, *arguments, **options)
+
+    real = erasure.delete_rows
+    with monkeypatch.context() as patch:
+        patch.setattr(erasure, "delete_rows", delete_rows)
+        ran = dmesh("erase", held.id(2), *LOGGED)
+    assert ran.code == 2 and "web.visits_v1: The disk is full." in ran.out
+    assert dmesh("erase", held.id(2), *LOGGED).code == 0
+    assert files_holding(held.home, held.id(2), THEIR_KEY) == []
+
+
+def test_an_erasure_needs_a_name_a_reason_and_a_real_id(mesh, dmesh):
+    assert "--dry-run" in dmesh("erase", mesh.id(2)).err
+    assert "format is uuid" in dmesh("erase", "7", "--dry-run").err
+    assert "Is the id right?" in dmesh("erase", mesh.id(2), "--dry-run").out
