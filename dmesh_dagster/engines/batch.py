@@ -38,6 +38,7 @@ class Batch:
     notes: tuple[str, ...] = ()  # spellings that were inferred, with the setting that pins each
     # Where the row at a position (from 0) is: "data.csv:87". It may be slow, so ask sparingly.
     locate: Callable[[int], str] = lambda position: f"row {position + 1}"
+    position: str | None = None  # SQL for that position, in an engine whose rows have no order
     # Set on a hopeful reading of a text file. If a scan of it fails, or finds a value that does not
     # fit, this gives the reading to judge: it looks for other spellings, and explains a broken row.
     settle: "Callable[[], Batch] | None" = None

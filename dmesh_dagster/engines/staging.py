@@ -72,14 +72,25 @@ def written_fields(
     con: Connection, paths: Sequence[Path], fields: Mapping[str, Field]
 ) -> dict[str, Field]:
     """How to read back what `write_fields` wrote."""
-    if not fields:
-        return {}
-    counts = ", ".join(f"count(raw{index})" for index in range(len(fields)))
-    misfits = one_row(con, f"SELECT {counts} FROM {parquet_relation(paths)}")
-    written = {}
+    return stored_fields(fields, one_row(con, misfit_counts(parquet_relation(paths), fields)))
+
+
+def misfit_counts(stored: str, fields: Mapping[str, Field]) -> str:
+    counts = (
+        f"count(CASE WHEN value{index} IS NULL THEN raw{index} END)"
+        if field.nested
+        else f"count(raw{index})"
+        for index, field in enumerate(fields.values())
+    )
+    return f"SELECT {', '.join(counts) or 'count(*)'} FROM {stored}"
+
+
+def stored_fields(fields: Mapping[str, Field], misfits: Sequence[int]) -> dict[str, Field]:
+    """The SQL is the same in DuckDB and in Trino."""
+    stored = {}
     for index, (name, field) in enumerate(fields.items()):
         raw, value = f"raw{index}", f"value{index}"
         if not field.nested:
-            raw = f"coalesce({raw}, {value}::VARCHAR)" if misfits[index] else value
-        written[name] = replace(field, raw=raw, value=value, exact=not misfits[index])
-    return written
+            raw = f"coalesce({raw}, CAST({value} AS VARCHAR))" if misfits[index] else value
+        stored[name] = replace(field, raw=raw, value=value, exact=not misfits[index])
+    return stored

@@ -32,21 +32,25 @@ def free_ports(count):
     return ports
 
 
+def wait_until(ready, log, seconds):
+    """Calls `ready` until it raises nothing."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return ready()
+        except Exception as error:
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"A server did not start:\n{log()}") from error
+            time.sleep(0.5)
+
+
 @contextmanager
 def running(command, log, ready, stop_signal, **options):
     """Starts a server, waits until `ready()` raises nothing, and stops it afterwards."""
     with log.open("wb") as output:
         server = subprocess.Popen(command, stdout=output, stderr=output, cwd=log.parent, **options)
     try:
-        deadline = time.monotonic() + 120
-        while True:
-            try:
-                ready()
-                break
-            except Exception as error:
-                if server.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()}") from error
-                time.sleep(0.3)
+        wait_until(ready, log.read_text, 120)
         yield server
     finally:
         server.send_signal(stop_signal)
@@ -167,3 +171,6 @@ def s3_server():
             command, folder / "log", lambda: server.new_bucket().put("a", "b"), signal.SIGKILL
         ):
             yield server
+        for port in ports.values():  # a clean stop takes half a minute, and leaves these too
+            for left in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                left.unlink()

@@ -1,0 +1,1 @@
+"""Running SQL and staging data in a Trino cluster."""

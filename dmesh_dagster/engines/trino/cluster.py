@@ -1,0 +1,165 @@
+"""A connection to Trino, and its faults in words that hold no secret and no value."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+from dmesh_dagster.errors import DmeshError, PassingError
+from dmesh_dagster.mesh.settings.base import expand
+from dmesh_dagster.mesh.settings.engine import TrinoSettings
+
+_LOST_WORKER = "Trino lost a worker."
+_PASSING = {
+    "TOO_MANY_REQUESTS_FAILED": _LOST_WORKER,
+    "PAGE_TRANSPORT_ERROR": _LOST_WORKER,
+    "PAGE_TRANSPORT_TIMEOUT": _LOST_WORKER,
+    "REMOTE_TASK_ERROR": _LOST_WORKER,
+    "REMOTE_TASK_MISMATCH": _LOST_WORKER,
+    "REMOTE_HOST_GONE": _LOST_WORKER,
+    "NO_NODES_AVAILABLE": "Trino has no worker.",
+    "SERVER_STARTING_UP": "Trino is starting.",
+    "SERVER_SHUTTING_DOWN": "Trino is shutting down.",
+    "QUERY_QUEUE_FULL": "Trino's queue is full.",
+    "CLUSTER_OUT_OF_MEMORY": "Trino is out of memory.",
+}
+# These arise on the data, and their messages can quote it.
+_ON_DATA = ("INVALID_CAST_ARGUMENT", "INVALID_FUNCTION_ARGUMENT", "NUMERIC_VALUE_OUT_OF_RANGE")
+
+
+class TrinoError(DmeshError):
+    """A query that failed for good."""
+
+    def __init__(self, error: Any) -> None:
+        self.name: str = error.error_name
+        self.details: str = error.message  # may quote a sensitive value
+        place = error.error_location if "errorLocation" in error._error else None
+        # Only the analysis of a query gives a place, and it has not seen the data.
+        self.static = (
+            bool(place) and self.name not in _ON_DATA
+        ) or self.name == "PERMISSION_DENIED"
+        said = self.details.rstrip(".") if self.static else self.name
+        fix = None if self.static else f"The details are in Trino, under query {error.query_id}."
+        super().__init__(
+            f"Trino could not run the query: {said}.", fix=fix, line=place[0] if place else None
+        )
+
+
+class Cluster:
+    """A table is "domain"."name" here, as in DuckDB. `user` is a team to act as."""
+
+    def __init__(self, settings: TrinoSettings, user: str | None = None) -> None:
+        try:
+            import trino
+        except ImportError:
+            raise DmeshError(
+                "Trino needs its client.", fix="Install dmesh-dagster[trino]."
+            ) from None
+        url, own, password = (
+            expand(settings.url),
+            expand(settings.user),
+            expand(settings.password or ""),
+        )
+        if not url.startswith("https://" if password else ("https://", "http://")):
+            scheme = "https://, as it has a password" if password else "http:// or https://"
+            raise DmeshError(f"Trino's `url` in mesh.yaml must start with {scheme}.")
+        self._connection = trino.dbapi.connect(  # type: ignore[no-untyped-call]
+            url,
+            user=user or own,
+            auth=trino.auth.BasicAuthentication(own, password) if password else None,
+            catalog=expand(settings.catalog),
+            source="dmesh",
+            timezone="UTC",
+            verify=expand(settings.ca_file or "") or True,
+            request_timeout=60,
+        )
+        self._cursor: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.interrupt()
+        self._connection.close()
+
+    def interrupt(self) -> None:
+        """Cancels the query under way. Another thread may call it."""
+        if cursor := self._cursor:
+            with suppress(DmeshError), _explained():  # a query that cannot be reached is abandoned
+                cursor.cancel()
+
+    @contextmanager
+    def limited(self, seconds: float) -> Iterator[None]:
+        """Within it, a query that runs longer fails with EXCEEDED_TIME_LIMIT."""
+        self.execute(f"SET SESSION query_max_execution_time = '{seconds}s'")
+        try:
+            yield
+        finally:
+            self.execute("RESET SESSION query_max_execution_time")
+
+    def stream(self, sql: str) -> tuple[list[str], Iterator[tuple[Any, ...]]]:
+        """The names of the columns, and the rows."""
+        cursor = self._start(sql)
+
+        def rows() -> Iterator[tuple[Any, ...]]:
+            with _explained():
+                yield from map(tuple, iter(cursor.fetchone, None))
+            self._cursor = None
+
+        with _explained():
+            return [column.name for column in cursor.description or ()], rows()
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        return list(self.stream(sql)[1])
+
+    def execute(self, sql: str) -> int:
+        """Runs a statement to its end. Gives the number of rows that it wrote."""
+        result = self.rows(sql)
+        return int(result[0][0]) if result and result[0] else 0
+
+    def columns(self, relation: str) -> list[tuple[str, str]]:
+        """The name and type of each column."""
+        cursor = self._start(f"SELECT * FROM {relation} LIMIT 0")
+        with _explained():
+            cursor.fetchall()
+            return [(column.name, column.type_code) for column in cursor.description]
+
+    def _start(self, sql: str) -> Any:
+        cursor = self._cursor = self._connection.cursor()
+        with _explained():
+            return cursor.execute(sql)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    from requests import RequestException
+    from requests.exceptions import SSLError
+    from trino import exceptions
+
+    try:
+        yield
+    except exceptions.TrinoQueryError as error:
+        if cause := _PASSING.get(error.error_name or ""):
+            raise PassingError(cause) from None
+        if "org.postgresql" in str(error.failure_info) and _is_disconnected(
+            str(error.failure_info)
+        ):
+            raise PassingError("Trino lost its connection to the catalog's database.") from None
+        raise TrinoError(error) from None
+    except (exceptions.TrinoConnectionError, exceptions.HttpError, RequestException) as error:
+        if "error 401" in str(error) or "error 403" in str(error):
+            raise DmeshError(
+                "Trino refused the login.", fix="Check `engine.trino` in mesh.yaml."
+            ) from None
+        if isinstance(error, SSLError) or "SSLError" in str(error):
+            raise DmeshError("Trino's certificate is not trusted.", fix="Set `ca_file`.") from None
+        raise PassingError("Trino's coordinator cannot be reached.") from None
+    except exceptions.TrinoDataError:
+        raise DmeshError("Trino returned a value that Python cannot hold.") from None
+
+
+def _is_disconnected(failure: str) -> bool:
+    signs = ("onnection", "I/O error", "starting up", "shutting down")
+    return any(sign in failure for sign in signs)

@@ -1,0 +1,175 @@
+"""A real Trino on loopback: a coordinator and two workers, over Iceberg catalogs in PostgreSQL.
+
+It is slow to start. `python -m tests.support.trino` keeps one up, for tests that are run with the
+variable that it prints.
+"""
+
+import os
+import signal
+import tempfile
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from dmesh_dagster.engines.trino.cluster import Cluster
+from dmesh_dagster.mesh.settings.engine import STAGING, TrinoSettings
+from tests.support.services import (
+    INSTALLED,
+    PASSWORD,
+    Postgres,
+    free_ports,
+    postgres_server,
+    running,
+    wait_until,
+)
+
+HOME = INSTALLED.with_name("trino")
+SERVER = HOME / "opt/trino-server"
+_JVM = (
+    "-Xmx1200m -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+ExitOnOutOfMemoryError "
+    "-Djdk.attach.allowAttachSelf=true -Dfile.encoding=UTF-8 -Duser.timezone=UTC"
+)
+
+
+@dataclass
+class Server:
+    port: int
+    postgres: Postgres
+    folder: Path
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def rules(self):
+        """The cluster's file of access rules, which it reads again every second."""
+        return self.folder / "rules.json"
+
+    @contextmanager
+    def node(self, port=None):
+        """A worker, or on the server's port its coordinator. Yields the process at once."""
+        port = port or free_ports(1)[0]
+        folder = self.folder / str(port)
+        (folder / "etc").mkdir(parents=True)
+        config = {
+            "coordinator": "false",
+            "node.environment": "test",
+            "node.id": f"node{port}",
+            "node.bind-ip": "127.0.0.1",
+            "node.internal-address": "127.0.0.1",
+            "http-server.http.port": port,
+            "http-server.log.enabled": "false",
+            "discovery.uri": self.url,
+            "plugin.dir": self.folder / "plugin",
+            "catalog.management": "dynamic",
+            "task.concurrency": 2,
+        }
+        if port == self.port:
+            config |= {
+                "coordinator": "true",
+                "catalog.store": "memory",
+                "node-scheduler.include-coordinator": "false",
+                "query.remote-task.max-error-duration": "20s",
+            }
+            access = {"access-control.name": "file", "security.config-file": self.rules}
+            _write(
+                folder / "etc/access-control.properties", access | {"security.refresh-period": "1s"}
+            )
+        _write(folder / "etc/config.properties", config)
+        command = [HOME / "bin/java", *_JVM.split(), "-Dconfig=etc/config.properties"]
+        command += ["-cp", f"{SERVER}/lib/*", "io.trino.server.TrinoServer"]
+        with running(command, folder / "log", lambda: None, signal.SIGKILL) as process:
+            yield process
+
+    def wait_for_workers(self, count):
+        def ready():
+            with Cluster(TrinoSettings(url=self.url)) as cluster:
+                active = "SELECT count(*) FROM system.runtime.nodes WHERE state = 'active'"
+                assert cluster.rows(active) == [(count + 1,)]
+
+        wait_until(ready, lambda: (self.folder / str(self.port) / "log").read_text()[-4000:], 600)
+
+    @contextmanager
+    def new_catalog(self, warehouse):
+        trino = Trino(self, self.postgres.new_database(), warehouse)
+        properties = {
+            "iceberg.catalog.type": "jdbc",
+            "iceberg.jdbc-catalog.catalog-name": "dmesh",
+            "iceberg.jdbc-catalog.driver-class": "org.postgresql.Driver",
+            "iceberg.jdbc-catalog.connection-url": "jdbc:"
+            + trino.postgres.uri.replace(f"dmesh:{PASSWORD}@", ""),
+            "iceberg.jdbc-catalog.connection-user": "dmesh",
+            "iceberg.jdbc-catalog.connection-password": PASSWORD,
+            "iceberg.jdbc-catalog.default-warehouse-dir": warehouse,
+        }
+        listed = ", ".join(f"\"{name}\" = '{value}'" for name, value in properties.items())
+        with trino.connect() as cluster:
+            cluster.execute(f"CREATE CATALOG {trino.catalog} USING iceberg WITH ({listed})")
+            yield trino
+            cluster.execute(f"DROP CATALOG {trino.catalog}")
+
+
+@dataclass
+class Trino:
+    """One test's own catalog."""
+
+    server: Server
+    postgres: Postgres
+    warehouse: Path
+
+    @property
+    def catalog(self):
+        return self.postgres.database
+
+    @property
+    def settings(self):
+        """What mesh.yaml needs to run on it."""
+        database = self.postgres.uri.replace("postgresql:", "postgresql+psycopg2:")
+        return {
+            "engine": {"trino": {"url": self.server.url, "catalog": self.catalog}},
+            "storage": {"state": database, "catalog": database, "warehouse": str(self.warehouse)},
+        }
+
+    def connect(self, user=None):
+        return Cluster(TrinoSettings(**self.settings["engine"]["trino"]), user)
+
+    def create_staging(self):
+        """For tests with no mesh. Trino does not create the catalog's own tables."""
+        from pyiceberg.catalog.sql import SqlCatalog
+
+        catalog = SqlCatalog("dmesh", uri=self.settings["storage"]["catalog"])
+        catalog.create_namespace(STAGING)
+        catalog.close()
+
+
+def _write(path, properties):
+    path.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
+
+
+@contextmanager
+def trino_server():
+    if kept := os.environ.get("TRINO_CLUSTER"):
+        port, postgres_port, folder = kept.split(":")
+        yield Server(int(port), Postgres(int(postgres_port)), Path(folder))
+        return
+    assert SERVER.exists(), "Trino is not installed: run .ci/services"
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trino-")))
+        server = Server(*free_ports(1), stack.enter_context(postgres_server()), folder)
+        server.rules.write_text('{"catalogs": [{"allow": "owner"}]}')
+        (folder / "plugin").mkdir()
+        (folder / "plugin/iceberg").symlink_to(SERVER / "plugin/iceberg")
+        for port in (server.port, None, None):
+            stack.enter_context(server.node(port))
+        server.wait_for_workers(2)
+        yield server
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with trino_server() as server:
+        print(
+            f"export TRINO_CLUSTER={server.port}:{server.postgres.port}:{server.folder}", flush=True
+        )
+        signal.pause()
