@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo dev lint test test-slow test-browser
+.PHONY: install demo dev lint test test-slow test-browser test-services test-dbt
 
 install: $(READY)
 
@@ -31,3 +31,14 @@ test-slow: $(READY)
 
 test-browser: $(READY)
 	$(BIN)/pytest -q -m browser
+
+test-services: $(READY)
+	.ci/services
+	$(BIN)/pytest -v -m services
+
+# dbt holds back libraries that dmesh is tested with, so it gets an environment of its own.
+# dbt-core 1.12 downloads a binary from GitHub as it installs.
+test-dbt:
+	test -x build/dbt/bin/python || $(PYTHON) -m venv build/dbt
+	build/dbt/bin/python -m pip install --quiet --editable '.[dbt]' 'dbt-core<1.12' dbt-duckdb pytest hypothesis
+	build/dbt/bin/pytest -q -m dbt tests/defs/test_dbt.py

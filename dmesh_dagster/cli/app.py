@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import pkgutil
 import sys
 from importlib import import_module
@@ -59,6 +60,9 @@ def main(arguments: list[str] | None = None) -> None:
         # Importing pandas and Dagster makes many objects and no garbage: this saves a fifth.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # an ASCII locale cannot show ✓
+                stream.reconfigure(errors="backslashreplace")
     try:
         build_app(next(iter(arguments), None))(arguments, prog_name="dmesh")
     except (DmeshError, OSError) as error:

@@ -48,7 +48,7 @@ def read_now(text: str | None, option: str = "--now") -> datetime:
 
 
 def print_json(value: object) -> None:
-    typer.echo(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False))
+    typer.echo(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode())
 
 
 def console(*, stderr: bool = False) -> "Console":

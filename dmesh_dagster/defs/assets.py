@@ -24,8 +24,6 @@ from dmesh_dagster.engines.duckdb import EngineSettings
 from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.outcome import Outcome, Result
-from dmesh_dagster.pipeline.publish import publish
-from dmesh_dagster.pipeline.recheck import recheck
 from dmesh_dagster.pipeline.sla.measure import CHEAP, COSTLY, measure
 from dmesh_dagster.pipeline.workspace import Workspace
 
@@ -76,6 +74,8 @@ class Steps:
     def _publish(
         self, context: dg.AssetExecutionContext, key: str, product: Product | None
     ) -> Iterator[Event]:
+        from dmesh_dagster.pipeline.publish import publish  # pandas, which loading can do without
+
         def progress(step: str) -> None:
             context.log.info(step)
             self.on_progress(key, step)
@@ -118,6 +118,8 @@ class Steps:
         )
 
     def _recheck(self, context: dg.AssetExecutionContext, product: Product) -> Iterator[Event]:
+        from dmesh_dagster.pipeline.recheck import recheck
+
         yield from selected(context, self._sla_results(product.key, reconcile=True))
         try:
             report = recheck(self.ws, product.key, self._clock())

@@ -4,31 +4,32 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from dmesh_dagster.checks import api
+import dmesh_dagster
 from dmesh_dagster.checks.render import describe
 from dmesh_dagster.checks.report import Report
-from dmesh_dagster.checks.standalone import choose_table
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Contract, Table
 from dmesh_dagster.defs import contracts
 from dmesh_dagster.defs.results import check_results, check_specs, selected
 from dmesh_dagster.errors import DmeshError
 
+FilePath = str | PathLike[str]
+
 
 def contract_asset(
-    contract: api.FilePath, *, table: str | None = None, **options: Any
+    contract: FilePath, *, table: str | None = None, **options: Any
 ) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
     """Use it in place of `@dg.asset`, whose options it takes.
 
     The DataFrame that the function returns is stored only if it keeps the contract.
     """
-    loaded = api.load_contract(contract)
-    chosen = choose_table(loaded, table)
+    loaded, chosen = _load(contract, table)
 
     def decorate(function: Callable[..., Any]) -> dg.AssetsDefinition:
         if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
@@ -50,7 +51,10 @@ def contract_asset(
                 yield from results
                 lines = [f"{key.to_user_string()} was not stored.", *describe(report)]
                 raise dg.Failure("\n".join(lines), allow_retries=False)
-            facts = {"dagster/row_count": report.rows, "contract version": loaded.version}
+            facts: dict[str, Any] = {
+                "dagster/row_count": report.rows,
+                "contract version": loaded.version,
+            }
             yield dg.Output(rows, metadata={**facts, **((wrapped and returned.metadata) or {})})
             yield from results
 
@@ -60,7 +64,9 @@ def contract_asset(
         checked.__signature__ = inspect.signature(function).replace(  # type: ignore[attr-defined]
             return_annotation=inspect.Signature.empty
         )
-        asset = dg.asset(check_specs=check_specs(key, loaded, chosen), **options)(checked)
+        asset: dg.AssetsDefinition = dg.asset(
+            check_specs=check_specs(key, loaded, chosen), **options
+        )(checked)
         return asset.map_asset_specs(lambda spec: _described(spec, loaded, chosen))
 
     return decorate
@@ -68,9 +74,9 @@ def contract_asset(
 
 def with_contract(
     assets: dg.AssetsDefinition,
-    contract: api.FilePath,
+    contract: FilePath,
     *,
-    data: api.FilePath | Callable[[], Any],
+    data: FilePath | Callable[[], Any],
     key: dg.AssetKey | str | list[str] | None = None,
     table: str | None = None,
 ) -> list[dg.AssetsDefinition]:
@@ -79,8 +85,7 @@ def with_contract(
     The checks read `data` once the asset has written it, so they stop only what comes after.
     `data` is a file or glob, or a function that returns one, a DataFrame or an Arrow table.
     """
-    loaded = api.load_contract(contract)
-    chosen = choose_table(loaded, table)
+    loaded, chosen = _load(contract, table)
     target = _choose_asset(assets, key or chosen.physical_name or chosen.name, named=bool(key))
 
     @dg.multi_asset_check(
@@ -101,11 +106,18 @@ def with_contract(
     return [described, checks]
 
 
+def _load(path: FilePath, table: str | None) -> tuple[Contract, Table]:
+    from dmesh_dagster.checks.standalone import choose_table  # pandas, which a mesh can do without
+
+    contract = dmesh_dagster.load_contract(path)
+    return contract, choose_table(contract, table)
+
+
 def _judge(contract: Contract, table: Table, data: Any) -> Report:
     """As in a mesh, stale rows are no reason to refuse: a backfill is made of them."""
     # A latency with no column is the age of the last run, which the FreshnessPolicy watches.
     timed = replace(contract, slas=tuple(sla for sla in contract.slas if sla.column))
-    report = api.validate(timed, data, table.name)
+    report = dmesh_dagster.validate(timed, data, table.name)
     stale = {sla.place for sla in timed.slas}
     violations = (
         replace(each, severity=Severity.WARNING) if each.place in stale else each

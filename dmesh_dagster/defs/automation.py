@@ -1,12 +1,14 @@
 """When each product runs: on its schedule, after its inputs, or at its contract's frequency."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 import dagster as dg
 from cronsim import CronSim
 
-from dmesh_dagster.defs.names import asset_key, step_name
+from dmesh_dagster.catalog.addresses import safe_name
+from dmesh_dagster.defs.names import as_text, asset_key, step_name
 from dmesh_dagster.defs.specs import partitions_of
 from dmesh_dagster.mesh.model import Mesh, Product
 
@@ -42,17 +44,20 @@ def condition_of(product: Product) -> dg.AutomationCondition[dg.AssetKey] | None
 
 
 def schedules(mesh: Mesh) -> Iterator[dg.ScheduleDefinition]:
-    for cron, products in _runs(mesh):
-        others = f"_and_{len(products) - 1}_more" if len(products) > 1 else ""
-        name = step_name(products[0].key) + others
-        partitions = partitions_of(products[0])
+    runs = _runs(mesh)
+    per_domain = Counter(products[0].domain for _, products in runs)
+    for cron, products in runs:
+        first, partitions = products[0], partitions_of(products[0])
+        name = safe_name(first.domain) if per_domain[first.domain] == 1 else step_name(first.key)
+        name += "_schedule"
         yield dg.ScheduleDefinition(
             name=name,
+            description=as_text(f"Publishes {', '.join(each.key for each in products)}."),
             cron_schedule=cron,
             execution_timezone="UTC",
             default_status=dg.DefaultScheduleStatus.RUNNING,
             job=dg.define_asset_job(
-                f"publish_{name}",
+                f"{name}_job",
                 selection=[asset_key(product.key) for product in products],
                 executor_def=dg.in_process_executor,
             ),
@@ -61,14 +66,18 @@ def schedules(mesh: Mesh) -> Iterator[dg.ScheduleDefinition]:
 
 
 def _runs(mesh: Mesh) -> list[tuple[str, list[Product]]]:
-    """Related products on one cron expression share a run, or they would race each other."""
+    """Products on one cron expression share a run if they are of one domain, as each run loads
+    the whole mesh, or if one depends on the other, as they would race."""
     crons = {
         key: cron for key, each in mesh.products.items() if each.build and (cron := cron_of(each))
     }
     alone = {key for key in crons if partitions_of(mesh.products[key])}
     runs = {key: [key] for key in crons}
+    firsts: dict[tuple[str, str], str] = {}
     for key, cron in crons.items():
-        for other in mesh.products[key].dependencies:
+        product = mesh.products[key]
+        sibling = key if key in alone else firsts.setdefault((product.domain, cron), key)
+        for other in (sibling, *product.dependencies):
             if crons.get(other) == cron and not {key, other} & alone and key not in runs[other]:
                 joined = runs[other] + runs[key]
                 runs.update(dict.fromkeys(joined, joined))

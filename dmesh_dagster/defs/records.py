@@ -10,7 +10,6 @@ from filelock import FileLock, Timeout
 from dmesh_dagster.defs.names import asset_key
 from dmesh_dagster.defs.specs import VERSION_LABEL, version_metadata
 from dmesh_dagster.pipeline.outcome import Result
-from dmesh_dagster.pipeline.publish import record_failure
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state import attempts
 
@@ -59,6 +58,8 @@ def _record_crashes(ws: Workspace, instance: dg.DagsterInstance, now: datetime) 
         if _SEEN in run.tags:
             continue
         if key := _unreached(ws, instance, record):
+            from dmesh_dagster.pipeline.publish import record_failure
+
             cause = "Its Dagster run failed before the load began. The run's log has the cause."
             record_failure(ws, key, cause, now=now, run_id=run.run_id)
         instance.add_run_tags(run.run_id, {_SEEN: "true"})

@@ -27,7 +27,7 @@ def test_the_daemon_publishes_follows_and_alerts_with_no_command_typed(folder, d
 
             mesh.subscriptions(20)
             eventually(lambda: revenue() == 2000, "the schedule, and the dependant after it")
-            assert launchers() == {"dmesh_first_load", "billing__subscriptions_v1", "dmesh_refresh"}
+            assert launchers() == {"dmesh_first_load", "billing_schedule", "dmesh_refresh"}
 
             mesh.subscriptions(30, grace=847)
             (posted,) = eventually(lambda: hook.to("billing-oncall"), "the webhook")

@@ -114,7 +114,13 @@ def test_related_products_on_one_cron_share_a_run(folder):
     mesh = billing_mesh(folder, schedule="0 * * * *")
     mesh.configure(MRR, schedule="0 * * * *")
     mesh.product("ops.sites_v1", [column("x")], csv="x\n1\n", settings={"schedule": "0 * * * *"})
-    assert set(scheduled(mesh)) == {(SUBSCRIPTIONS, MRR), ("ops.sites_v1",)}
+    mesh.product("ops.staff_v1", [column("x")], csv="x\n1\n", settings={"schedule": "0 * * * *"})
+    mesh.product("ops.vans_v1", [column("x")], csv="x\n1\n", settings={"schedule": "0 5 * * *"})
+    assert set(scheduled(mesh)) == {
+        (SUBSCRIPTIONS, MRR),
+        ("ops.sites_v1", "ops.staff_v1"),
+        ("ops.vans_v1",),
+    }
 
 
 @pytest.mark.parametrize(
@@ -139,7 +145,7 @@ def test_a_partitioned_schedule_leaves_no_period_out(folder, cron, tick, periods
         scheduled_execution_time=datetime.fromisoformat(tick).replace(tzinfo=UTC),
         repository_def=defs.get_repository_def(),
     )
-    schedule = defs.resolve_schedule_def("ops__visits_v1")
+    schedule = defs.resolve_schedule_def("ops_schedule")
     assert [each.partition_key for each in schedule.evaluate_tick(context).run_requests] == periods
 
 
