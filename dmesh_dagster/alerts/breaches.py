@@ -1,7 +1,7 @@
 """Turning SLA measurements into incidents, one for each table and kind of promise."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import chain
 
@@ -26,6 +26,7 @@ from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.incidents import incidents
 from dmesh_dagster.storage.state.monitoring import take_turn
 
+_Key = tuple[str, str]  # a table, and a kind of promise or a cause
 _CATCHING_UP = timedelta(minutes=15)  # to be rebuilt, once an input has recovered
 _SUMMARIES = {
     "freshness": "is stale",
@@ -46,7 +47,7 @@ def note_breaches(
     """Measures these kinds of promise, stores the results and returns them."""
     measured = measure(ws, now, kinds=kinds, tables=tables, seconds=seconds)
     covered = ws.served() if tables is None else tables
-    groups: dict[tuple[str, str], list[Measurement]] = defaultdict(list)
+    groups: dict[_Key, list[Measurement]] = defaultdict(list)
     for each in measured:  # an input comes before what is made from it
         groups[each.product.key, each.promise.kind].append(each)
     with ws.state.begin() as connection:
@@ -56,8 +57,10 @@ def note_breaches(
         own = {(each.table, each.cause) for each in known}
         known += find_incidents(connection, incidents.c.closed_at > now - _CATCHING_UP)
         for (table, kind), group in groups.items():
-            if any(_is_fault(each) and each.key in current for each in group):
-                _open(connection, ws.mesh, group, known, (table, kind) in own, now)
+            if faults := [each for each in group if _is_fault(each)]:
+                news = [each for each in faults if not _has_another_incident(each, groups, own)]
+                if any(each.key in current for each in news):
+                    _open(connection, ws.mesh, news, known, (table, kind) in own, now)
             elif (table, kind) in own and all(each.key in current for each in group):
                 _close(connection, group, now)
         for table, kind in own - groups.keys():
@@ -71,16 +74,28 @@ def _is_fault(measurement: Measurement) -> bool:
     return measurement.verdict.state is SlaState.BREACHED or measurement.verdict.probe_failed
 
 
+def _has_another_incident(
+    fault: Measurement, groups: Mapping[_Key, Sequence[Measurement]], own: Collection[_Key]
+) -> bool:
+    """When a table or the engine cannot be read, each probe fails, and one page is enough."""
+    table = fault.product.key
+    if "error" not in fault.observation:
+        return False
+    if fault.observation["engine_down"] or (table, "unreadable") in own:
+        return True
+    unavailable = any(map(_is_fault, groups.get((table, "availability"), ())))
+    return fault.verdict.probe_failed and (unavailable or (table, "availability") in own)
+
+
 def _open(
     connection: Connection,
     mesh: Mesh,
-    group: Sequence[Measurement],
+    faults: Sequence[Measurement],
     known: list[Incident],
     is_open: bool,
     now: datetime,
 ) -> None:
-    product, kind = group[0].product, group[0].promise.kind
-    faults = [each for each in group if _is_fault(each)]
+    product, kind = faults[0].product, faults[0].promise.kind
     breached = any(each.verdict.state is SlaState.BREACHED for each in faults)
     if kind == "freshness" and breached and not is_open:
         joined = (each for each in known if product.key in each.held_back)

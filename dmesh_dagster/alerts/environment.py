@@ -1,13 +1,9 @@
 """Which copies of a mesh may reach people. A laptop or a staging copy holds the same contacts."""
 
-import os
 from ipaddress import ip_address
 
 from dmesh_dagster.mesh.settings.alerting import Alerting
-
-
-def environment() -> str | None:
-    return os.environ.get("DMESH_ENV") or None
+from dmesh_dagster.mesh.settings.base import environment
 
 
 def is_live(settings: Alerting) -> bool:

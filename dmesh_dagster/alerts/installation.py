@@ -9,8 +9,6 @@ from datetime import datetime
 from functools import partial
 from uuid import uuid4
 
-import duckdb
-
 from dmesh_dagster.alerts.channels import connect_smtp, load_service, smtp_fault
 from dmesh_dagster.alerts.delivery import deliveries
 from dmesh_dagster.alerts.environment import may_reach, why_not_live
@@ -23,7 +21,8 @@ from dmesh_dagster.engines.sources import reach_source
 from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.settings.base import expand
 from dmesh_dagster.pipeline.openlineage.sending import emitter, lineage_backlog, wants_lineage
-from dmesh_dagster.pipeline.sla.probes import try_reading
+from dmesh_dagster.pipeline.sla.queries import try_reading
+from dmesh_dagster.pipeline.sla.reading import PROBE_SECONDS, EngineDown, Reader, reach_trino
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.monitoring import last_mark
 
@@ -96,16 +95,27 @@ def _storage(ws: Workspace, now: datetime) -> Iterator[Check]:
     yield "storage", "home", home
     yield "storage", "state", state
     yield "storage", "warehouse", warehouse
+    if ws.mesh.settings.engine.trino:
+        yield "storage", "trino", partial(_trino, ws, now)
     yield "storage", "tables", partial(_tables, ws)
 
 
+def _trino(ws: Workspace, now: datetime) -> str:
+    reach_trino(ws, now)
+    return "A worker answers, and can list the mesh's catalog."
+
+
 def _tables(ws: Workspace) -> str:
-    keys, damaged = sorted(ws.served().keys() & ws.versions().keys()), []
-    with ws.connect(tables=()) as con:
+    served, damaged = ws.served(), []
+    keys = sorted(served.keys() & ws.versions().keys())
+    with Reader(ws) as reader:
         for key in keys:
             try:
-                try_reading(con, str(ws.relation(key)))
-            except duckdb.Error:
+                with reader.open(served[key], (), PROBE_SECONDS) as rows:
+                    try_reading(rows, served[key].table.columns[0])
+            except EngineDown:
+                raise
+            except DmeshError:
                 damaged.append(key)
     if damaged:
         fix = "Restore their files, then run `dmesh repair`."

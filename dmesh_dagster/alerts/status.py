@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from dmesh_dagster.alerts.delivery import Delivery, deliveries, is_sent_elsewhere
 from dmesh_dagster.alerts.heartbeat import monitor_problem
@@ -16,11 +15,14 @@ from dmesh_dagster.alerts.reach import reach_problem, unreached
 from dmesh_dagster.alerts.revision import commit_of
 from dmesh_dagster.checks.render import describe_violations
 from dmesh_dagster.checks.report import Report
+from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.mesh.promises import promise_findings
+from dmesh_dagster.pipeline.observed import Look, last_looks
 from dmesh_dagster.pipeline.openlineage.sending import lineage_backlog
 from dmesh_dagster.pipeline.outcome import Result
 from dmesh_dagster.pipeline.sla.history import WINDOW, Attainment, attainments
 from dmesh_dagster.pipeline.sla.measure import CHEAP, COSTLY, Measurement, measure
+from dmesh_dagster.pipeline.sla.probes import current_data
 from dmesh_dagster.pipeline.sla.verdicts import SlaState
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state import attempts
@@ -65,7 +67,8 @@ class ProductStatus:
     table: str
     team: str | None
     health: Health
-    published_at: datetime | None
+    observed: bool  # something else writes it
+    published_at: datetime | None  # or when an observed table was seen to change
     rows: int | None
     contract_version: str | None
     marks: Mapping[str, str]  # degraded or provisional, with the reason
@@ -137,44 +140,59 @@ def _products(
     totals, slas = attainments(connection, now), defaultdict(list)
     for each in measured:
         slas[each.product.key].append(_sla(each, totals.get(each.key) or Attainment()))
-    statuses = []
+    data, looks, statuses = current_data(ws, tables), last_looks(ws), []
     for key in sorted({*ws.mesh.unregistered, *served}):
         if tables is not None and key not in tables:
             continue
-        version, last = versions.get(key), attempts.latest(connection, key)
-        unmeasured = promise_findings(served[key]) if key in served else []
-        marks, outcome = version.marks if version else {}, last.result if last else None
-        states = {sla.state for sla in slas[key]}
+        product, version = served.get(key), versions.get(key)
+        observed = bool(product and product.settings.observe)
+        outcome, report = _last_look(looks.get(key)) if observed else _last_run(connection, key)
+        unmeasured = promise_findings(product) if product else []
+        marks, states = version.marks if version else {}, {sla.state for sla in slas[key]}
         own = any(incident.table == key for incident in touching[key])
         waits = bool(touching[key]) or outcome == Result.SKIPPED
+        breached = SlaState.BREACHED in states and not waits
         signs = {
             Health.UNREGISTERED: key in ws.mesh.unregistered,
-            Health.BROKEN: own
-            or outcome in (Result.REFUSED, Result.FAILED)
-            or (SlaState.BREACHED in states and not waits),
+            Health.BROKEN: own or breached or outcome in (Result.REFUSED, Result.FAILED, "breach"),
             Health.HELD_BACK: waits,
             Health.DEGRADED: "degraded" in marks,
             Health.PROVISIONAL: "provisional" in marks,
             Health.PAUSED: SlaState.PAUSED in states,
-            Health.UNPUBLISHED: version is None and key in served and served[key].build,
-            Health.UNKNOWN: SlaState.UNKNOWN in states or unmeasured,
+            Health.UNPUBLISHED: version is None and product and product.build,
+            Health.UNKNOWN: SlaState.UNKNOWN in states or unmeasured or not (version or outcome),
         }
         statuses.append(
             ProductStatus(
                 table=key,
-                team=(served.get(key) or ws.mesh.unregistered[key]).team,
+                team=(product or ws.mesh.unregistered[key]).team,
                 health=next((health for health, sign in signs.items() if sign), Health.OK),
-                published_at=version.published_at if version else None,
-                rows=version.rows if version else None,
+                observed=observed,
+                published_at=data[key].renewed_at if key in data else None,
+                rows=data[key].rows if key in data else None,
                 contract_version=version.contract_version if version else None,
                 marks=marks,
                 last_outcome=outcome,
                 incidents=[incident.id for incident in touching[key]],
-                warnings=[*_warnings(last), *(f"{f.message}  {f.place}" for f in unmeasured)],
+                warnings=[*_warnings(report), *(f"{f.message}  {f.place}" for f in unmeasured)],
                 slas=slas[key],
             )
         )
     return statuses
+
+
+def _last_run(connection: Connection, key: str) -> tuple[str | None, Report | None]:
+    """Its outcome, and its report if those rows are the ones being served."""
+    last = attempts.latest(connection, key)
+    if last and last.result == Result.PUBLISHED and last.report:
+        return last.result, Report.from_json(last.report)
+    return last.result if last else None, None
+
+
+def _last_look(look: Look | None) -> tuple[str | None, Report | None]:
+    if look is None:
+        return None, None
+    return "failed" if look.error else "passed" if look.passed else "breach", look.report
 
 
 def _sla(measurement: Measurement, total: Attainment) -> SlaStatus:
@@ -194,8 +212,7 @@ def _sla(measurement: Measurement, total: Attainment) -> SlaStatus:
     )
 
 
-def _warnings(attempt: Row[Any] | None) -> list[str]:
-    if not attempt or attempt.result != Result.PUBLISHED or not attempt.report:
-        return []
-    violations = Report.from_json(attempt.report).violations
-    return [line.removeprefix("warning: ") for line in describe_violations(violations)]
+def _warnings(report: Report | None) -> list[str]:
+    violations = report.violations if report else ()
+    lines = describe_violations(each for each in violations if each.severity is Severity.WARNING)
+    return [line.removeprefix("warning: ") for line in lines]

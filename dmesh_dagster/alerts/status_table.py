@@ -8,6 +8,7 @@ from uuid import uuid4
 from dmesh_dagster.alerts.incidents import open_incidents
 from dmesh_dagster.alerts.status import incidents_by_table
 from dmesh_dagster.pipeline.sla.measure import measure
+from dmesh_dagster.pipeline.sla.probes import current_data
 from dmesh_dagster.pipeline.sla.verdicts import SlaState, Verdict
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.disk import move_into_place
@@ -43,7 +44,7 @@ def write_status_table(ws: Workspace, now: datetime) -> None:
 
 
 def _rows(ws: Workspace, now: datetime) -> list[dict[str, object]]:
-    versions = ws.versions()
+    versions, data = ws.versions(), current_data(ws)
     verdicts: dict[str, list[Verdict]] = defaultdict(list)
     for each in measure(ws, now, kinds=("freshness",), seconds=0):
         verdicts[each.product.key].append(each.verdict)
@@ -52,8 +53,9 @@ def _rows(ws: Workspace, now: datetime) -> list[dict[str, object]]:
     rows = []
     for key, product in ws.served().items():
         row = {"table_name": key, "owner": product.team, "checked_at": now, **_age(verdicts[key])}
+        if key in data:
+            row |= {"published_at": data[key].renewed_at, "row_count": data[key].rows}
         if version := versions.get(key):
-            row |= {"published_at": version.published_at, "row_count": version.rows}
             row |= {"contract_version": version.contract_version, **version.marks}
         if touching[key]:
             row |= {"incident_id": touching[key][0].id, "incident": touching[key][0].headline}

@@ -6,14 +6,21 @@ from datetime import datetime
 from dmesh_dagster.alerts.announcements import queue_announcements
 from dmesh_dagster.alerts.coverage import check_bridge_coverage
 from dmesh_dagster.alerts.notices import announce_changes
+from dmesh_dagster.alerts.observing import note_looks
 from dmesh_dagster.alerts.reminders import remind_of_exceptions, remind_of_reviews
 from dmesh_dagster.alerts.retention import watch_retention
+from dmesh_dagster.pipeline.sla.reading import reach_trino
 from dmesh_dagster.pipeline.workspace import Workspace
 
 Step = Callable[[Workspace, datetime], object]
 
 # In each pass, and after each run.
-NOTICES: tuple[Step, ...] = (queue_announcements, announce_changes, check_bridge_coverage)
+NOTICES: tuple[Step, ...] = (
+    queue_announcements,
+    announce_changes,
+    check_bridge_coverage,
+    note_looks,
+)
 
 # In each pass.
-STEPS: tuple[Step, ...] = (watch_retention, remind_of_exceptions, remind_of_reviews)
+STEPS: tuple[Step, ...] = (reach_trino, watch_retention, remind_of_exceptions, remind_of_reviews)

@@ -100,6 +100,8 @@ class Wording:
 
     def _serving(self, table: str) -> str:
         version = self.versions.get(table)
+        if table in self.products and self.products[table].settings.observe:
+            return "Readers see the table as it is now, since dmesh only observes it."
         if version is None:
             return "No version has been published."
         facts = (

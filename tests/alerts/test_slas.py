@@ -2,6 +2,7 @@ import duckdb
 import pytest
 
 from dmesh_dagster.mesh.promises import promise_findings
+from dmesh_dagster.pipeline.observed import look
 from dmesh_dagster.pipeline.publish import publish
 from dmesh_dagster.pipeline.sla.history import attainments
 from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, SUBSCRIPTIONS_CONTRACT, column, empty_mesh
@@ -173,6 +174,22 @@ def test_a_refused_batch_is_not_also_a_reconciliation_breach(plant):
     publish(plant.open(), READINGS, now=NOW)
     plant.load("a,2026-03-02T01:00:00Z,1", "b,2026-03-02T01:00:00Z,many")
     assert [incident.cause for incident in plant.monitor().open] == ["refused"]
+
+
+def test_an_observed_table_is_probed_where_it_is(plant, inbox):
+    plant.define(sla("latency", 6, "h", "at"), sla("availability", 99, "percent"))
+    plant.mesh.configure(READINGS, **{"from": None, "observe": "readings"})
+    plant.write("a,2026-03-02T08:00:00Z,1")
+    assert plant.status(READINGS).health == "unknown"
+    look(plant.open(), READINGS, NOW)
+    assert not plant.monitor().open
+    assert plant.status(READINGS).health == "ok"
+    assert plant.monitor(hours=6).opened[0].cause == "freshness"
+    assert "dmesh only observes it" in inbox.to("plant-oncall")[0]
+    plant.write("a,2026-03-02T15:00:00Z,1")
+    assert not plant.monitor(hours=6, minutes=5).open
+    (plant.mesh.root / "../readings.csv").unlink()
+    assert [incident.cause for incident in plant.monitor(hours=7).open] == ["availability"]
 
 
 def test_the_age_of_a_sensitive_time_is_not_shown(plant, inbox):

@@ -99,12 +99,14 @@ def _product(
     from dmesh_dagster.alerts.showing import ago
 
     sign, style = _SIGNS.get(product.health, ("!", "yellow"))
-    facts = ["never published"]
+    facts = ["not yet checked" if product.observed else "never published"]
     if product.published_at:
+        verb = "changed" if product.observed else "published"
         rows = f"{product.rows:,} row{'s' * (product.rows != 1)}"
-        facts = [f"published {ago(product.published_at, now)}", rows]
-    if product.last_outcome not in (None, "published"):
+        facts = [f"{verb} {ago(product.published_at, now)}", rows]
+    if product.last_outcome in ("refused", "failed", "skipped"):
         facts.append(f"last run {product.last_outcome}")
+    facts += ["observed only"] * product.observed
     facts += [f"incident {number}" for number in product.incidents]
     yield f"{sign} {product.table} is {product.health}: {', '.join(facts)}", f"bold {style}"
     yield from ((f"    ! {mark}: {why}", "yellow") for mark, why in product.marks.items())

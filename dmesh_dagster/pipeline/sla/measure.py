@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection
-from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -11,12 +10,13 @@ from sqlalchemy import Row
 
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.mesh.promises import Agreement, Availability, Promise, Volume, promises
-from dmesh_dagster.pipeline.sla.probes import Prober, reads_data
+from dmesh_dagster.pipeline.sla.probes import Data, Prober, current_data, reads_rows
+from dmesh_dagster.pipeline.sla.reading import Reader
 from dmesh_dagster.pipeline.sla.verdicts import Observation, SlaState, Verdict, judge
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.measurements import by_promise, of_tables, sla_latest
 from dmesh_dagster.storage.state.monitoring import watched
-from dmesh_dagster.storage.versions import Version, digest
+from dmesh_dagster.storage.versions import digest
 
 CHEAP = ("freshness", "completeness", "availability")
 COSTLY = ("correctness",)
@@ -58,21 +58,22 @@ def measure(
         latest = by_promise(connection, sla_latest.select(), tables)
         registered = connection.execute(of_tables(watched.select(), tables))
         since = {row.table_name: row.registered_at for row in registered}
-    versions = ws.versions(tables)
+    current = current_data(ws, tables)
     before = [latest.get((product.key, promise.name)) for product, promise in wanted]
     ages = [row.probed_at.timestamp() if row else 0 for row in before]
     done: dict[int, Measurement] = {}
-    with closing(Prober(ws, now)) as prober:
+    with Reader(ws) as reader:
+        prober = Prober(ws, reader, now)
         for n in sorted(range(len(wanted)), key=ages.__getitem__):
             (product, promise), last = wanted[n], before[n]
-            version = versions.get(product.key)
-            basis = _basis(product, promise, version)
-            lifetime = _lifetime(last, basis, product, promise, version) if last else timedelta()
+            data = current.get(product.key)
+            basis = _basis(product, promise, data)
+            lifetime = _lifetime(last, basis, product, promise) if last else timedelta()
             age = abs(now - last.probed_at) if last else timedelta()
             if last and age < lifetime:
                 found, probed_at = last.observation, last.probed_at
-            elif time.monotonic() < give_up or not reads_data(promise, version):
-                found, probed_at = prober.observe(product, promise, version), now
+            elif time.monotonic() < give_up or not reads_rows(promise, data):
+                found, probed_at = prober.observe(product, promise, data), now
             elif last and last.basis == basis and promise.kind in COSTLY:
                 found, probed_at = last.observation, last.probed_at  # overdue, and still the latest
             else:
@@ -83,25 +84,23 @@ def measure(
     return [done[n] for n in sorted(done)]
 
 
-def _basis(product: Product, promise: Promise, version: Version | None) -> str:
+def _basis(product: Product, promise: Promise, data: Data | None) -> str:
     """What is asked, and of which data. A source moves on, so an edit must not reconcile again."""
     settings = product.settings.monitoring
-    asked = (settings.pauses, product.contract.text)
+    asked = (settings.pauses, bool(product.build), product.contract.text)
     question = settings.reconcile.query if isinstance(promise, Agreement) else asked
-    data = version and (version.origin, version.published_at.timestamp(), version.rows)
-    return f"{digest(str(question))} {digest(str(data))}"
+    rows = data and (data.renewed_at and data.renewed_at.timestamp(), data.rows)
+    return f"{digest(str(question))} {digest(str(rows))}"
 
 
-def _lifetime(
-    last: Row[Any], basis: str, product: Product, promise: Promise, version: Version | None
-) -> timedelta:
+def _lifetime(last: Row[Any], basis: str, product: Product, promise: Promise) -> timedelta:
     """How long after its probe an observation holds."""
     settings, unchanged = product.settings.monitoring, last.basis == basis
     failed = "error" in last.observation
     if not isinstance(promise, Agreement):
         if failed or not unchanged:
             return timedelta()
-        can_change = version is None or isinstance(promise, Availability | Volume)
+        can_change = product.settings.observe or isinstance(promise, Availability | Volume)
         return settings.every if can_change else timedelta.max
     if failed or "unknown" in last.observation:
         return settings.every if unchanged else timedelta()

@@ -7,7 +7,7 @@ from decimal import Decimal, InvalidOperation
 import duckdb
 from duckdb import DuckDBPyConnection
 
-from dmesh_dagster.engines.duckdb import lock_down, one_row
+from dmesh_dagster.engines.duckdb import lock_down
 from dmesh_dagster.engines.sources import read_source, source_relation
 from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.engines.staging import typed_select
@@ -16,6 +16,8 @@ from dmesh_dagster.mesh.model import Product, SourceBuild
 from dmesh_dagster.mesh.promises import Agreement, promises
 from dmesh_dagster.pipeline import serving
 from dmesh_dagster.pipeline.sandbox import tables_read
+from dmesh_dagster.pipeline.sla.queries import moment_sql
+from dmesh_dagster.pipeline.sla.reading import Rows
 from dmesh_dagster.pipeline.sla.verdicts import Observation, percent_apart
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage import views
@@ -34,7 +36,7 @@ def source_figures(
         figures = ", ".join(f"{_figure(each)} AS {quote_name(each.name)}" for each in agreements)
         query = f"SELECT {figures} FROM ({typed_select(batch, product.table)})"
     else:
-        con.execute("SET VARIABLE published_at = ?", [published_at])
+        query = query.replace("{published_at}", moment_sql(published_at))
         _expose(ws, con, product, query)
     rows = con.execute(query).fetchmany(2)
     if len(rows) != 1:
@@ -60,10 +62,8 @@ def figures_with_load(
         return {}
 
 
-def compare(
-    con: DuckDBPyConnection, rows: str, promise: Agreement, figures: Mapping[str, object]
-) -> Observation:
-    here = _number(one_row(con, f"SELECT {_figure(promise)} FROM {rows}")[0], promise)
+def compare(rows: Rows, promise: Agreement, figures: Mapping[str, object]) -> Observation:
+    here = _number(rows.ask(f"SELECT {_figure(promise)} FROM {rows.relation}")[0][0], promise)
     there = _source_figure(figures, promise)
     gap = {"gap": str(round(percent_apart(here, there), 9))}  # a float's sum varies by less
     if promise.column and promise.column.sensitive:
@@ -110,6 +110,8 @@ def _figure(promise: Agreement) -> str:
     if promise.column is None:
         return "count(*)"
     name = quote_name(promise.column.name)
+    if promise.aggregate == "avg":  # Trino would round a decimal's to its scale
+        name = f"CAST({name} AS DOUBLE)"
     distinct = promise.aggregate == "distinct"
     return f"count(DISTINCT {name})" if distinct else f"{promise.aggregate}({name})"
 

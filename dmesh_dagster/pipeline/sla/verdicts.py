@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from functools import singledispatch
@@ -150,13 +150,6 @@ def percent_apart(found: Decimal, expected: Decimal) -> Decimal:
     if not expected:
         return Decimal(100 if found else 0)
     return abs(100 * (found - expected) / expected)
-
-
-def expected_days(promise: Arrival, first: date, last: date) -> list[date]:
-    """The days between two that should have rows."""
-    calendar = promise.calendar
-    days = (first + timedelta(days=n) for n in range((last - first).days + 1))
-    return [d for d in days if calendar.is_open(d) and not calendar.pause_at(calendar.at(d))]
 
 
 def _state(kept: bool) -> SlaState:
