@@ -8,6 +8,7 @@ from sqlglot.errors import SqlglotError
 
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.dialects import translate
 from dmesh_dagster.mesh.model import Mesh, Product
 from dmesh_dagster.mesh.settings.governing import Grant
 
@@ -19,7 +20,7 @@ class Access:
     allowed: bool
     columns: tuple[str, ...] = ()  # in the contract's order, masked ones included
     masked: frozenset[str] = frozenset()  # read as NULL, which no filter or join sees through
-    row_filter: str | None = None  # a SQL condition
+    row_filter: str | None = None  # a condition in DuckDB's SQL
 
 
 def view_for(mesh: Mesh, product: Product, team: str | None) -> Access:
@@ -60,6 +61,16 @@ def row_condition(product: Product, grant: Grant) -> str | None:
         if name.lower() not in map(str.lower, names):
             raise DmeshError(f"{product.key} has no column {name!r}.", fix=hint(name, names))
     return condition.sql(dialect="duckdb", comments=False)
+
+
+def trino_condition(product: Product, condition: str) -> str:
+    table = exp.table_(product.name, product.domain, quoted=True).sql()
+    file = product.contract.place.file
+    sql = translate(f"SELECT 1 FROM {table} WHERE {condition}", "duckdb", "trino", file, [product])
+    where = sqlglot.parse_one(sql, dialect="trino").args["where"]
+    for column in where.find_all(exp.Column):
+        column.set("table", None)
+    return str(where.this.sql(dialect="trino"))
 
 
 def grant_for(mesh: Mesh, product: Product, team: str) -> Grant | None:

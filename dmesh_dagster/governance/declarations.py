@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dmesh_dagster.contracts.findings import Finding, Severity
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError
-from dmesh_dagster.governance.access import grant_for, row_condition
+from dmesh_dagster.governance.access import grant_for, row_condition, trino_condition
+from dmesh_dagster.mesh.dialects import engine_dialects
 from dmesh_dagster.mesh.model import Domain, Mesh
 from dmesh_dagster.mesh.settings.governing import Grant
 
@@ -58,6 +59,11 @@ def _grant_faults(mesh: Mesh, domain: Domain, grant: Grant) -> Iterator[_Fault]:
         if name not in names:
             yield "columns", Severity.ERROR, f"{key} has no column {name!r}. {hint(name, names)}"
     try:
-        row_condition(product, grant)
+        if (condition := row_condition(product, grant)) and "trino" in engine_dialects(mesh):
+            trino_condition(product, condition)
     except DmeshError as error:
-        yield "row_filter", Severity.ERROR, f"{error} Until then {grant.team} cannot read {key}."
+        yield (
+            "row_filter",
+            Severity.ERROR,
+            f"{error.cause} {error.fix} Until then {grant.team} cannot read {key}.",
+        )

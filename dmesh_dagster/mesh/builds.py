@@ -8,6 +8,7 @@ from pathlib import Path
 from dmesh_dagster.contracts.findings import Finding, Place, Severity, refusal
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.dialects import declared_dialect
 from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.lineage import Trace
 from dmesh_dagster.mesh.model import Domain, Product, PythonBuild, Read, SourceBuild, SqlBuild
@@ -133,7 +134,8 @@ def _from_python(product: Product, domain: Domain, path: Path, tables: Tables) -
 def _from_sql(
     product: Product, domain: Domain, path: Path, sql: str, tables: Tables
 ) -> tuple[Product, list[Finding]]:
-    query = parse_query(sql, path)
+    dialect = declared_dialect(sql, domain.settings.dialect, path)
+    query = parse_query(sql, path, dialect)
     try:
         trace = Trace(query, tables)
     except RecursionError:
@@ -150,7 +152,7 @@ def _from_sql(
         reads.setdefault(name, Read(name, Place(path, use.line), outside, columns))
     built = replace(
         product,
-        build=SqlBuild(path, sql, _sources(domain, reads.values()), trace),
+        build=SqlBuild(path, sql, _sources(domain, reads.values()), dialect, trace),
         inputs=_inputs(reads.values(), tables),
         reads=tuple(reads.values()),
         lineage={name: _of_products(value.origins, tables) for name, value in made.items()},

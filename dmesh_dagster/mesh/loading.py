@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from dmesh_dagster.contracts.findings import Finding, Place, Severity
+from dmesh_dagster.contracts.findings import Finding, Place, Severity, refusal
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.builds import with_build
+from dmesh_dagster.mesh.dialects import engine_dialect, engine_dialects, inputs_of, translate
 from dmesh_dagster.mesh.domains import NOT_DOMAINS, DomainFolder, load_domain
 from dmesh_dagster.mesh.exposures import with_exposures
 from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.graph import in_order
-from dmesh_dagster.mesh.model import Domain, Mesh, Product, Unregistered
+from dmesh_dagster.mesh.model import Domain, Mesh, Product, SqlBuild, Unregistered
 from dmesh_dagster.mesh.modes import mode_faults
 from dmesh_dagster.mesh.offerings import read_offerings
 from dmesh_dagster.mesh.reading import read_settings
@@ -70,6 +71,7 @@ def load_mesh(files: MeshFiles) -> Mesh:
     mesh = with_faults(
         mesh, faults, [*others, *_unknown_teams(mesh, team_files), *_unknown_environments(mesh)]
     )
+    mesh = _translated(mesh)
     offerings, offering_findings = read_offerings(files, mesh)
     consumers, exposure_findings = with_exposures(mesh)
     mesh = replace(mesh, offerings=offerings, consumers=consumers)
@@ -89,6 +91,28 @@ def with_faults(mesh: Mesh, faults: Faults, others: Iterable[Finding] = ()) -> M
     found = dict.fromkeys([*mesh.findings, *others, *(f for own in faults.values() for f in own)])
     ordered = sorted(found, key=lambda finding: (str(finding.place.file), finding.place.line))
     return replace(mesh, products=products, unregistered=unregistered, findings=tuple(ordered))
+
+
+def _translated(mesh: Mesh) -> Mesh:
+    """SQL that cannot run in another environment is an error here too, but stops nothing."""
+    here = engine_dialect(mesh.settings)
+    products, others = dict(mesh.products), []
+    faults: dict[str, list[Finding]] = {}
+    for product in mesh.all_declared():
+        if not isinstance(build := product.build, SqlBuild):
+            continue
+        for engine in engine_dialects(mesh) - {build.written_in}:
+            try:
+                sql = translate(
+                    build.sql, build.written_in, engine, build.file, inputs_of(mesh, product)
+                )
+            except DmeshError as error:
+                others.append(replace(refusal(error, build.file), rule="dialect"))
+                faults[product.key] = others[-1:] * (engine == here)
+            else:
+                if engine == here and product.key in products:
+                    products[product.key] = replace(product, build=replace(build, sql=sql))
+    return with_faults(replace(mesh, products=products), faults, others)
 
 
 def _link(

@@ -11,7 +11,7 @@ from dmesh_dagster.mesh.lineage import Trace
 from dmesh_dagster.mesh.origins import Origin
 from dmesh_dagster.mesh.reading import SettingsFile
 from dmesh_dagster.mesh.settings.building import ProductSettings
-from dmesh_dagster.mesh.settings.files import Consumption, DomainFile, MeshFile, TeamFile
+from dmesh_dagster.mesh.settings.files import Consumption, Dialect, DomainFile, MeshFile, TeamFile
 from dmesh_dagster.mesh.settings.sources import SourceSettings
 
 UNSERVED = ("proposed", "draft", "retired")
@@ -53,8 +53,9 @@ class SourceBuild:
 @dataclass(frozen=True)
 class SqlBuild:
     file: Path
-    sql: str
+    sql: str  # once the mesh has loaded, in the dialect of its engine
     sources: Mapping[str, SourceSettings]  # those that it reads as source.<name>
+    written_in: Dialect = "duckdb"
     trace: Trace | None = field(default=None, compare=False, repr=False)
 
 

@@ -31,10 +31,10 @@ class TableUse:
 
 
 @lru_cache(maxsize=4096)
-def parse_query(sql: str, file: Path) -> exp.Expr:
+def parse_query(sql: str, file: Path, dialect: str = "duckdb") -> exp.Expr:
     """The tree is shared between callers: copy it before changing it."""
     try:
-        parsed = sqlglot.parse(sql, dialect="duckdb")
+        parsed = sqlglot.parse(sql, dialect=dialect)
     except ParseError as error:
         if isinstance(error.__cause__, RecursionError):
             raise too_deep(file) from None

@@ -1,0 +1,16 @@
+"""Rules for Trino's file-based access control."""
+
+from datetime import datetime
+from pathlib import Path
+
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.pipeline.trino_access import access_rules
+from dmesh_dagster.pipeline.workspace import Workspace
+
+
+def files(root: Path, now: datetime) -> dict[str, str]:
+    ws = Workspace.open(root, now)
+    if (settings := ws.mesh.settings.engine.trino) is None:
+        fix = "Set `engine.trino` in mesh.yaml, or DMESH_ENV to an environment that does."
+        raise DmeshError("This mesh does not run on Trino.", fix=fix)
+    return {"rules.json": access_rules(ws, settings)}
