@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from dmesh_dagster.checks.report import Report
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.duckdb import describe_error
-from dmesh_dagster.errors import DmeshError, PassingError
+from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline import hooks
 from dmesh_dagster.pipeline.commits import Writer, end_load, settle, writing
@@ -19,7 +19,6 @@ from dmesh_dagster.pipeline.load import Load, LoadFailure
 from dmesh_dagster.pipeline.operations.compaction import compact
 from dmesh_dagster.pipeline.outcome import Fault, Outcome, Result
 from dmesh_dagster.pipeline.workspace import Workspace
-from dmesh_dagster.storage.locks import Busy
 from dmesh_dagster.storage.state import attempts, audit
 
 _EXPECTED = (DmeshError, OSError, duckdb.Error, DBAPIError)
@@ -122,8 +121,7 @@ class Attempt:
         return outcome
 
     def _failure(self, error: Exception) -> Outcome:
-        fault = Fault.SOURCE if isinstance(error, PassingError | Busy) else Fault.PLATFORM
-        fault = error.fault if isinstance(error, LoadFailure) else fault
+        fault = error.fault if isinstance(error, LoadFailure) else Fault.PLATFORM
         return Outcome(table=self.key, result=Result.FAILED, error=_describe(error), fault=fault)
 
     def _obstacle(self) -> Outcome | None:

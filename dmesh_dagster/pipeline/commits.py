@@ -19,9 +19,10 @@ from sqlalchemy import Connection, Row, select
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.pipeline.announcing import announce
 from dmesh_dagster.pipeline.outcome import Fault, Result
+from dmesh_dagster.pipeline.trino_access import write_rules
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.home import is_scratch
-from dmesh_dagster.storage.locks import Busy
+from dmesh_dagster.storage.locks import Busy, Confirm
 from dmesh_dagster.storage.state import audit, published
 from dmesh_dagster.storage.state.attempts import attempts, under_way
 from dmesh_dagster.storage.state.schema import upsert
@@ -55,6 +56,7 @@ class Writer:
     table: "StoredTable"
     previous: Publication | None
     scratch: Path  # a folder that is emptied afterwards
+    confirm_lock: Confirm
 
     def next_version(self, base: Version | None, **fields: Any) -> Version:
         """The version to commit: `base` with these fields changed."""
@@ -69,6 +71,11 @@ class Writer:
         version = version.model_copy(update={"rows": sum(file.record_count for file in files)})
         kept = self.table.versions
         expired = kept[: max(len(kept) + 1 - self.ws.storage.keep_versions, 0)]
+        if self.ws.trino and not (
+            self.previous and self.previous.contents.columns == layout.columns
+        ):
+            write_rules(self.ws)  # a new column's mask must be there before the column
+        self.confirm_lock()
         self.table.commit(version, contract, layout, files, expired)
         settle(self.ws, self.table)
         return replace(self, previous=self.ws.publication(self.table.key))
@@ -85,7 +92,7 @@ def writing(
     **load: object,
 ) -> Iterator[Writer]:
     """`load` holds the `under_way` columns of a load, whose caller must record how it ended."""
-    with ws.locks.hold(key, seconds=seconds, waiting=waiting):
+    with ws.locks.hold(key, seconds=seconds, waiting=waiting) as confirm:
         table = _recover(ws, key, now)
         with ws.state.begin() as connection:
             row = {"table_name": key, "started_at": now, "is_load": bool(load), **load}
@@ -93,9 +100,9 @@ def writing(
         scratch = _staging(ws, key) / uuid4().hex
         try:
             scratch.mkdir(mode=0o700, parents=True)
-            yield Writer(ws, table, ws.publication(key), scratch)
+            yield Writer(ws, table, ws.publication(key), scratch, confirm)
         finally:
-            shutil.rmtree(scratch.parent, ignore_errors=True)
+            _clear_staging(ws, key)
         with ws.state.begin() as connection:
             _end_work(connection, key)
         ws.refresh_views([key])
@@ -148,7 +155,7 @@ def finish_abandoned(ws: Workspace, now: datetime) -> None:
 def _recover(ws: Workspace, key: str, now: datetime) -> "StoredTable":
     table = ws.tables.open(key)
     settle(ws, table)
-    shutil.rmtree(_staging(ws, key), ignore_errors=True)
+    _clear_staging(ws, key)
     with ws.state.begin() as connection:
         if (work := _end_work(connection, key)) and work.is_load:
             connection.execute(
@@ -183,6 +190,14 @@ def _record_publication(connection: Connection, version: Version, work: Row[Any]
             report=report,
         )
     )
+
+
+def _clear_staging(ws: Workspace, key: str) -> None:
+    shutil.rmtree(_staging(ws, key), ignore_errors=True)
+    if ws.trino:
+        from dmesh_dagster.storage.staging import Staging
+
+        Staging(ws.tables, key).clear()
 
 
 def _staging(ws: Workspace, key: str) -> Path:

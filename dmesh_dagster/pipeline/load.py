@@ -18,11 +18,13 @@ from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.duckdb import explained
 from dmesh_dagster.engines.sql import quote_name, quote_text
+from dmesh_dagster.engines.trino.cluster import Cluster
 from dmesh_dagster.errors import DmeshError, PassingError
 from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.pipeline.cluster.runner import runner_for
 from dmesh_dagster.pipeline.commits import Writer
 from dmesh_dagster.pipeline.outcome import Fault
-from dmesh_dagster.pipeline.runner import LocalRunner, Runner
+from dmesh_dagster.pipeline.runner import Runner
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.versions import Version
 
@@ -37,13 +39,19 @@ class LoadFailure(DmeshError):
         self.fault = fault
 
 
+class PassingFailure(LoadFailure, PassingError):
+    pass
+
+
 @contextmanager
 def blamed_on(fault: Fault, doing: str) -> Iterator[None]:
     try:
         with explained(doing):
             yield
-    except (LoadFailure, PassingError):
+    except LoadFailure:
         raise
+    except PassingError as error:
+        raise PassingFailure(error, fault) from None
     except DmeshError as error:
         full = any(words in str(error) for words in _DISK_FAULTS)
         raise LoadFailure(error, Fault.PLATFORM if full else fault) from None
@@ -61,7 +69,7 @@ class Load:
     # Queries for rows that broke a rule of the whole table, each with its `_reasons`.
     offending: list[str] = field(default_factory=list)
     source_figures: dict[str, str] = field(default_factory=dict)
-    _connections: list[DuckDBPyConnection] = field(default_factory=list)
+    _connections: list[DuckDBPyConnection | Cluster] = field(default_factory=list)
 
     @property
     def ws(self) -> Workspace:
@@ -81,15 +89,18 @@ class Load:
 
     @cached_property
     def runner(self) -> Runner:
-        return LocalRunner(self.con, self.folder)
+        runner = runner_for(self.ws, self.product.key, self.con, self.folder)
+        self._connections.append(runner.engine)
+        return runner
 
     def value(self, query: str) -> Any:
         return self.runner.rows(query)[0][0]
 
     def connect(self, team: str | None = None, tables: Iterable[str] = ()) -> DuckDBPyConnection:
         """A connection that the timeout interrupts, and that is closed with the load."""
-        self._connections.append(self.ws.connect(team, tables, self.folder))
-        return self._connections[-1]
+        con = self.ws.connect(team, tables, self.folder)
+        self._connections.append(con)
+        return con
 
     def close(self) -> None:
         while self._connections:

@@ -1,6 +1,6 @@
 """A person's query over the published tables, as one team may see them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,8 +14,10 @@ from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.engines.duckdb import lock_down
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.pipeline import serving
+from dmesh_dagster.pipeline.cluster.query import answer_in_cluster
+from dmesh_dagster.pipeline.cluster.reading import parse
 from dmesh_dagster.pipeline.operations.history import find_version
-from dmesh_dagster.pipeline.sandbox import tables_read
+from dmesh_dagster.pipeline.sandbox import tables_in, tables_read
 from dmesh_dagster.pipeline.workspace import STATUS, Workspace
 from dmesh_dagster.storage import views
 from dmesh_dagster.storage.state import audit
@@ -45,21 +47,42 @@ def ask(
     """`versions` gives an earlier version to read, by table; "" stands for the only one."""
     if team is not None and team not in ws.mesh.teams:
         raise DmeshError(f"The mesh has no team {team!r}.", fix=hint(team, ws.mesh.teams))
+    read: list[Publication] = []
+
+    def admit(names: set[str]) -> list[Publication]:
+        read.extend(_publications(ws, _keys(ws, names), versions))
+        if team:
+            _log_access(ws, team, read, sql, now)
+        return read
+
+    # The status table is a file of this home, which the cluster does not have.
+    if ws.trino and STATUS not in (names := tables_in(query := parse(sql))):
+        keys = {ws.require(name.removesuffix(views.TIMES)).key for name in names}
+        answer = answer_in_cluster(ws.mesh, ws.trino, query, admit(keys), team)
+    else:
+        answer = _answer_here(ws, sql, team, admit)
+    with answer as (columns, rows):
+        notes = [note for each in read for note in _notes(ws, each, team, columns)]
+        yield Answer(_distinct(columns), rows, notes)
+
+
+@contextmanager
+def _answer_here(
+    ws: Workspace, sql: str, team: str | None, admit: Callable[[set[str]], list[Publication]]
+) -> Iterator[tuple[list[str], Iterator[tuple[Any, ...]]]]:
     try:
         with ws.connect(team, [STATUS]) as con:
-            keys = _keys(ws, tables_read(con, sql))
-            read = _publications(ws, keys, versions)
-            if team:
-                _admit(ws, team, read, sql, now)
+            names = tables_read(con, sql)
             # With no table named, it may be asking which there are.
-            listed = read if keys else list(filter(None, map(ws.publication, ws.served())))
+            listed = admit(names) or (
+                [] if STATUS in names else list(filter(None, map(ws.publication, ws.served())))
+            )
             for publication in listed:
                 views.create(con, serving.views_for(ws.mesh, publication, team))
             files = [file for publication in listed for file in publication.contents.files]
             lock_down(con, [*files, ws.home / "status.parquet"])
             relation = con.sql(sql)
-            notes = [note for each in read for note in _notes(ws, each, team, relation.columns)]
-            yield Answer(_distinct(relation.columns), _rows(con, relation), notes)
+            yield relation.columns, _rows(con, relation)
     except duckdb.Error as error:
         raise DmeshError(str(error)) from None
 
@@ -90,7 +113,7 @@ def _publications(ws: Workspace, keys: list[str], versions: Mapping[str, int]) -
     return found
 
 
-def _admit(ws: Workspace, team: str, read: list[Publication], sql: str, now: datetime) -> None:
+def _log_access(ws: Workspace, team: str, read: list[Publication], sql: str, now: datetime) -> None:
     """The log gets a digest of the SQL, whose literals could be sensitive."""
     denied = [p.version.table for p in read if not serving.access_to(ws.mesh, p, team).allowed]
     keys = denied or [each.version.table for each in read]

@@ -9,7 +9,7 @@ from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.duckdb import explained
 from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.mesh.model import Product
-from dmesh_dagster.pipeline.runner import LocalRunner
+from dmesh_dagster.pipeline.cluster.runner import runner_for
 from dmesh_dagster.pipeline.steps.judging import targets_of
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.versions import VERSION, Publication, digest
@@ -48,8 +48,11 @@ def check_published(
 ) -> Report:
     """Judges the rows that version `first` and later ones added."""
     names = ", ".join(quote_name(column.name) for column in publication.contents.declared)
-    with ws.connect(tables=()) as con, explained(f"Cannot read {product.key}"):
-        runner = LocalRunner(con, ws.home)
+    with (
+        ws.connect(tables=()) as con,
+        (runner := runner_for(ws, product.key, con, ws.home)).engine,
+        explained(f"Cannot read {product.key}"),
+    ):
         rows = f"(SELECT {names} FROM {runner.stored(publication)} WHERE {VERSION} >= {first})"
         batch, targets = runner.batch(rows, product.table), targets_of(ws, product, runner)
         return validate_batch(

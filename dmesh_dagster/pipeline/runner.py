@@ -12,6 +12,7 @@ from dmesh_dagster.contracts.model import DataType, Table
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.sql import quote_text
 from dmesh_dagster.engines.staging import typed_select
+from dmesh_dagster.engines.trino.cluster import Cluster
 from dmesh_dagster.engines.typed import from_relation
 from dmesh_dagster.engines.types import sql_type
 from dmesh_dagster.storage.versions import Publication
@@ -28,7 +29,7 @@ class Runner(Protocol):
     """A `relation` is SQL that can follow FROM."""
 
     @property
-    def engine(self) -> Any:
+    def engine(self) -> DuckDBPyConnection | Cluster:
         """What the checks run on."""
 
     def rows(self, query: str) -> list[tuple[Any, ...]]: ...

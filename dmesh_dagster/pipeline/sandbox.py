@@ -4,12 +4,13 @@ A view needs its files to be readable, so DuckDB alone would let a query go roun
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import duckdb
 from duckdb import DuckDBPyConnection
+from sqlglot import exp
 
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.sql import parse_query, table_uses
@@ -25,17 +26,25 @@ def tables_read(con: DuckDBPyConnection, sql: str, file: Path | None = None) -> 
     if len(statements) != 1:
         raise DmeshError(f"Give one query, not {len(statements)} statements.", file=file)
     if statements[0].type.name == "MULTI":  # a PIVOT, of which DuckDB gives no syntax tree
-        uses = [(u.name, u.outside) for u in table_uses(parse_query(sql, file or Path("query")))]
-    else:
-        tree = json.loads(con.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0])
-        if tree["error"]:
-            raise DmeshError("Only a query that reads can run here.", fix="Use SELECT.", file=file)
-        uses = list(_uses(tree))
+        return tables_in(parse_query(sql, file or Path("query")), file)
+    tree = json.loads(con.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0])
+    if tree["error"]:
+        raise DmeshError("Only a query that reads can run here.", fix="Use SELECT.", file=file)
+    return {name for name in _named(_uses(tree), file) if "." in name}
+
+
+def tables_in(query: exp.Expr, file: Path | None = None) -> set[str]:
+    return _named(((use.name, use.outside) for use in table_uses(query)), file)
+
+
+def _named(uses: Iterable[tuple[str, bool]], file: Path | None) -> set[str]:
+    names = set()
     for name, outside in uses:
         if outside:
             fix = "Name a published table, as <domain>.<table>_v<major>."
             raise DmeshError(f"{name} could read files, which is not allowed.", fix=fix, file=file)
-    return {name for name, _ in uses if "." in name}
+        names.add(name)
+    return names
 
 
 def _uses(tree: Any) -> Iterator[tuple[str, bool]]:

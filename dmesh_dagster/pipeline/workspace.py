@@ -19,6 +19,7 @@ from dmesh_dagster.governance.registration import open_mesh
 from dmesh_dagster.mesh.locate import home_of
 from dmesh_dagster.mesh.model import Mesh, Product
 from dmesh_dagster.mesh.settings.base import expand
+from dmesh_dagster.mesh.settings.engine import TrinoSettings
 from dmesh_dagster.mesh.settings.storing import Storing
 from dmesh_dagster.pipeline import serving
 from dmesh_dagster.storage import home as homes
@@ -54,6 +55,7 @@ class Workspace:
         from dmesh_dagster.pipeline.commits import finish_abandoned
 
         homes.enter(self.home)
+        homes.require_moved(self.home, self.storage)
         finish_abandoned(self, now)
         if views.ViewsFile(self.home).keys() - {STATUS} and not self.versions():
             raise DmeshError(
@@ -79,6 +81,11 @@ class Workspace:
         settings = self.mesh.settings.storage
         embedded = dict.fromkeys(("state", "catalog", "warehouse"))
         return settings.model_copy(update=embedded) if homes.is_scratch(self.home) else settings
+
+    @cached_property
+    def trino(self) -> TrinoSettings | None:
+        """None where SQL runs in this process, as it does in every scratch home."""
+        return None if homes.is_scratch(self.home) else self.mesh.settings.engine.trino
 
     @cached_property
     def state(self) -> Engine:

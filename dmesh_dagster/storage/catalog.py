@@ -7,11 +7,15 @@ from duckdb import DuckDBPyConnection
 from fsspec.implementations.arrow import ArrowFSWrapper  # type: ignore[import-untyped]
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.exceptions import RESTError
 from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.table.metadata import TableMetadata
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
+from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.storage.disk import flush
+from dmesh_dagster.storage.state.database import with_driver
 
 NAME = "dmesh"
 
@@ -32,11 +36,19 @@ class _S3(ArrowFSWrapper):  # type: ignore[misc]
 def open_catalog(url: str, properties: Mapping[str, str]) -> Catalog:
     # pyiceberg would prefer s3fs, which is one more client to configure.
     properties = {"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO", **properties}
-    if url.startswith(("http://", "https://")):
-        from pyiceberg.catalog.rest import RestCatalog
+    try:
+        if url.startswith(("http://", "https://")):
+            from pyiceberg.catalog.rest import RestCatalog
 
-        return RestCatalog(NAME, uri=url, **properties)
-    return _DurableCatalog(NAME, uri=url, pool_pre_ping="true", **properties)
+            return RestCatalog(NAME, uri=url, **properties)
+        return _DurableCatalog(NAME, uri=with_driver(url), pool_pre_ping="true", **properties)
+    except (SQLAlchemyError, RESTError, OSError, ValueError, ImportError) as error:
+        # Only the driver's own words are sure not to hold the URL.
+        cause = str(error.orig).strip() if isinstance(error, DBAPIError) else type(error).__name__
+        raise DmeshError(
+            f"The Iceberg catalog cannot be opened: {cause}.",
+            fix="Check storage.catalog in mesh.yaml. `dmesh repair` rebuilds a deleted one.",
+        ) from None
 
 
 def read_s3_through(con: DuckDBPyConnection, warehouse: str, properties: Mapping[str, str]) -> None:

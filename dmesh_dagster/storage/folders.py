@@ -26,3 +26,8 @@ def files_in_use(table: Table) -> set[str]:
                 used.add(manifest.manifest_path)
                 used.update(e.data_file.file_path for e in manifest.fetch_manifest_entry(table.io))
     return used
+
+
+def delete_folder(io: PyArrowFileIO, folder: str) -> None:
+    scheme, bucket, path = io.parse_location(folder)
+    io.fs_by_scheme(scheme, bucket).delete_dir(path)

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 
 from dmesh_dagster.errors import DmeshError, location
+from dmesh_dagster.mesh.settings.base import expand
+from dmesh_dagster.mesh.settings.storing import Storing
 from dmesh_dagster.storage.disk import write_whole
 
 _MARKER = "home.json"
@@ -44,3 +46,28 @@ def copied_from(home: Path) -> Path | None:
     """The home that this one was copied from, if that is still there."""
     original = Path(str(_marker(home).get("path", home)))
     return original if original != home and (original / _MARKER).exists() else None
+
+
+def left_behind(home: Path, storage: Storing) -> list[str]:
+    """Which of `state` and `catalog` the home holds, though the settings name another."""
+    named = {"catalog": storage.catalog, "state": storage.state}
+    return [
+        name
+        for name, url in named.items()
+        if url and (file := home / f"{name}.sqlite").exists() and str(file) not in expand(url)
+    ]
+
+
+def require_moved(home: Path, storage: Storing) -> None:
+    if names := left_behind(home, storage):
+        raise DmeshError(
+            f"{location(home)} holds an embedded mesh, and mesh.yaml names another {names[0]}.",
+            fix="Run `dmesh move` to take it there, or set another DMESH_HOME to leave it be.",
+        )
+
+
+def put_aside(home: Path, names: list[str]) -> None:
+    (home / "moved").mkdir(exist_ok=True)
+    for name in names:
+        for file in home.glob(f"{name}.sqlite*"):
+            file.replace(home / "moved" / file.name)

@@ -10,8 +10,11 @@ from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 from sqlalchemy import Engine, func, select
+from sqlalchemy.exc import DBAPIError
 
 from dmesh_dagster.errors import DmeshError
+
+Confirm = Callable[[], None]  # raises if the lock has been lost
 
 
 class Busy(DmeshError):
@@ -33,14 +36,14 @@ class Locks:
         seconds: float = 600,
         slots: int = 1,
         waiting: Callable[[], None] = lambda: None,
-    ) -> Iterator[None]:
+    ) -> Iterator[Confirm]:
         """Takes one of `slots` locks of this name, or raises Busy after `seconds`."""
         deadline, pause = time.monotonic() + seconds, 0.0
         while True:
             for slot in range(slots):
-                with self._attempt(f"{name}.{slot}") as taken:
-                    if taken:
-                        yield
+                with self._attempt(f"{name}.{slot}") as confirm:
+                    if confirm:
+                        yield confirm
                         return
             if time.monotonic() >= deadline:
                 raise Busy(
@@ -52,27 +55,36 @@ class Locks:
             pause = min(pause + 0.02, 0.5)
             time.sleep(pause)
 
-    def _attempt(self, name: str) -> AbstractContextManager[bool]:
+    def _attempt(self, name: str) -> AbstractContextManager[Confirm | None]:
         shared = self.state.dialect.name == "postgresql"
         return self._in_database(name) if shared else self._on_disk(name)
 
     @contextmanager
-    def _on_disk(self, name: str) -> Iterator[bool]:
+    def _on_disk(self, name: str) -> Iterator[Confirm | None]:
         lock = FileLock(self.folder / f"{quote(name, safe='')}.lock")
         with suppress(Timeout):
             lock.acquire(blocking=False)
         try:
-            yield lock.is_locked
+            yield (lambda: None) if lock.is_locked else None
         finally:
             lock.release()
 
     @contextmanager
-    def _in_database(self, name: str) -> Iterator[bool]:
+    def _in_database(self, name: str) -> Iterator[Confirm | None]:
         number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
         with self.state.connect() as connection:
+
+            def confirm() -> None:
+                try:
+                    connection.scalar(select(1))
+                    connection.commit()
+                except DBAPIError:
+                    cause = "The connection to the state database was lost, and its lock with it."
+                    raise DmeshError(cause, fix="Nothing was changed: run it again.") from None
+
             try:
                 taken = connection.scalar(select(func.pg_try_advisory_lock(number)))
                 connection.commit()
-                yield bool(taken)
+                yield confirm if taken else None
             finally:
                 connection.invalidate()  # ending the session frees the lock, even on a dead link

@@ -12,6 +12,7 @@ from pyiceberg.serializers import FromInputFile, ToOutputFile
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
 
+from dmesh_dagster.mesh.settings.engine import STAGING
 from dmesh_dagster.storage.catalog import flush_if_local
 from dmesh_dagster.storage.folders import list_files
 from dmesh_dagster.storage.layout import Layout
@@ -24,7 +25,7 @@ _METADATA = ".metadata.json"
 def keys_in_warehouse(tables: Tables) -> set[str]:
     files = (file for file in list_files(tables.io, tables.warehouse) if file.endswith(_METADATA))
     paths = (file.removeprefix(f"{tables.warehouse}/").split("/") for file in files)
-    return {f"{path[0]}.{path[1]}" for path in paths if len(path) == 4}
+    return {f"{path[0]}.{path[1]}" for path in paths if len(path) == 4 and path[0] != STAGING}
 
 
 def has_metadata(io: PyArrowFileIO, location: str) -> bool:
@@ -52,7 +53,7 @@ def adopt(tables: Tables, key: str) -> bool:
     with suppress(NoSuchTableError):
         tables.catalog.drop_table(key)  # only the catalog's entry
     if file:
-        tables.catalog.create_namespace_if_not_exists(key.partition(".")[0])
+        tables.create_namespace(key.partition(".")[0])
         tables.catalog.register_table(key, file)
     return file is not None
 

@@ -27,6 +27,14 @@ _PRIMITIVES: Mapping[str, IcebergType] = {
     "blob": iceberg.BinaryType(),
 }
 _SQL_NAMES = {stored: name.upper() for name, stored in _PRIMITIVES.items()}
+# Types that a source can bring to a cluster, and that no contract's column has.
+_OTHERS: Mapping[str, IcebergType] = {
+    **dict.fromkeys(("tinyint", "smallint", "utinyint", "usmallint"), iceberg.IntegerType()),
+    **dict.fromkeys(("ubigint", "hugeint"), DecimalType(38, 0)),
+    **dict.fromkeys(("timestamp_s", "timestamp_ms", "timestamp_ns"), iceberg.TimestampType()),
+    **dict.fromkeys(("enum", "json", "interval"), iceberg.StringType()),
+    "uinteger": iceberg.LongType(),
+}
 _WIDENINGS = (
     (iceberg.IntegerType(), iceberg.LongType()),
     (iceberg.FloatType(), iceberg.DoubleType()),
@@ -55,8 +63,8 @@ def _fields(
 
 
 def _stored(sql: Any, old: IcebergType | None, ids: Iterator[int]) -> IcebergType:
-    if sql.id in _PRIMITIVES:
-        return _PRIMITIVES[sql.id]
+    if primitive := _PRIMITIVES.get(sql.id) or _OTHERS.get(sql.id):
+        return primitive
     if sql.id == "decimal":
         return DecimalType(**dict(sql.children))
     if sql.id == "struct":

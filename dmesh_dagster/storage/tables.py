@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from secrets import randbits
 from uuid import uuid4
 
 from duckdb import DuckDBPyConnection
@@ -21,8 +22,10 @@ from pyiceberg.schema import Schema
 from pyiceberg.table import Table, update
 from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
+from sqlalchemy.exc import IntegrityError
 
 from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.settings.engine import STAGING
 from dmesh_dagster.storage.catalog import flush_if_local, local_path
 from dmesh_dagster.storage.disk import move_into_place
 from dmesh_dagster.storage.layout import Layout
@@ -50,8 +53,13 @@ class Tables:
         return StoredTable(self, key)
 
     def keys(self) -> list[str]:
-        spaces = self.catalog.list_namespaces()
+        spaces = (space for space in self.catalog.list_namespaces() if space != (STAGING,))
         return [".".join(name) for space in spaces for name in self.catalog.list_tables(space)]
+
+    def create_namespace(self, name: str) -> None:
+        with suppress(IntegrityError):  # another load made it at the same moment
+            location = {"location": f"{self.warehouse}/{name}"}
+            self.catalog.create_namespace_if_not_exists(name, location)
 
     def location(self, key: str) -> str:
         return "/".join((self.warehouse, *key.split(".")))
@@ -79,7 +87,7 @@ class StoredTable:
     def iceberg(self) -> Table:
         if self._table is None:
             catalog = self._tables.catalog
-            catalog.create_namespace_if_not_exists(self.key.partition(".")[0])
+            self._tables.create_namespace(self.key.partition(".")[0])
             location = self._tables.location(self.key)
             self._table = catalog.create_table(self.key, Schema(), location, properties=_PROPERTIES)
         return self._table
@@ -87,6 +95,10 @@ class StoredTable:
     def files(self, version: Version | None) -> list[DataFile]:
         entries = self._live(self._snapshot(version)) if version else {}
         return [entry.data_file for entry in entries.values()]
+
+    def files_at_head(self) -> list[DataFile]:
+        """Whoever wrote them."""
+        return [entry.data_file for entry in self._live(self.iceberg.current_snapshot()).values()]
 
     def missing(self, version: Version) -> list[str]:
         paths = (file.file_path for file in self.files(version))
@@ -143,26 +155,31 @@ class StoredTable:
         expire: Collection[Version] = (),
     ) -> None:
         """One atomic step, after which the table holds exactly `files`."""
-        table = self.iceberg
         self._save_contract(version, contract)
-        live = self._live(table.current_snapshot())
-        snapshot = NextSnapshot(table.io, table.metadata, live, layout, version.snapshot_id).write(
-            files,
-            {_VERSION: version.model_dump_json()},
-            same_rows=version.action in ("compaction", "marking"),
+        summary = {_VERSION: version.model_dump_json()}
+        same_rows = version.action in ("compaction", "marking")
+        snapshot = self._next(layout, version.snapshot_id).write(
+            files, summary, same_rows=same_rows
         )
-        self._apply(
-            *layout.updates(table.metadata),
-            update.AddSnapshotUpdate(snapshot=snapshot),
-            update.SetSnapshotRefUpdate(
-                ref_name="main", type=SnapshotRefType.BRANCH, snapshot_id=snapshot.snapshot_id
-            ),
-            *_removal(expire),
-        )
+        self._apply(*layout.updates(self.iceberg.metadata), *_head(snapshot), *_removal(expire))
+
+    def replace_files(self, layout: Layout, files: Sequence[DataFile]) -> None:
+        """For a staging table, which has no versions."""
+        snapshot = self._next(layout, randbits(63)).write(files, {}, same_rows=False)
+        self._apply(*layout.updates(self.iceberg.metadata), *_head(snapshot))
+
+    def reshape(self, layout: Layout, properties: dict[str, str]) -> None:
+        changes = layout.updates(self.iceberg.metadata)
+        self._apply(*changes, update.SetPropertiesUpdate(updates=properties))
 
     def expire(self, versions: Collection[Version]) -> None:
         if versions:
             self._apply(*_removal(versions))
+
+    def _next(self, layout: Layout, snapshot_id: int) -> NextSnapshot:
+        table = self.iceberg
+        live = self._live(table.current_snapshot())
+        return NextSnapshot(table.io, table.metadata, live, layout, snapshot_id)
 
     def _apply(self, *updates: update.TableUpdate) -> None:
         table = self.iceberg
@@ -221,6 +238,14 @@ class StoredTable:
 def path_of(file: DataFile) -> str:
     """As DuckDB knows it."""
     return file.file_path.removeprefix("file://")
+
+
+def _head(snapshot: Snapshot) -> list[update.TableUpdate]:
+    main = {"ref_name": "main", "type": SnapshotRefType.BRANCH, "snapshot_id": snapshot.snapshot_id}
+    return [
+        update.AddSnapshotUpdate(snapshot=snapshot),
+        update.SetSnapshotRefUpdate.model_validate(main),
+    ]
 
 
 def _removal(versions: Collection[Version]) -> list[update.TableUpdate]:

@@ -15,6 +15,7 @@ from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.outcome import Outcome, Result
 from dmesh_dagster.pipeline.publish import attempt_at, load_batch
+from dmesh_dagster.pipeline.steps.building import hand_over
 from dmesh_dagster.pipeline.steps.deletions import table_to_read
 from dmesh_dagster.pipeline.steps.refusals import WHOLE_BATCH
 from dmesh_dagster.pipeline.steps.waivers import Waiver
@@ -62,7 +63,8 @@ def _refusal(ws: Workspace, key: str) -> Row[Any]:
     if not (ws.home / last.refused_batch / WHOLE_BATCH).exists():
         raise DmeshError(
             f"The refused batch of {key} cannot be released.",
-            fix="Wrong types or keys, missing columns and unapproved contracts must be fixed.",
+            fix="Wrong types or keys, missing columns and unapproved contracts must be fixed, "
+            "as must SQL that runs on Trino.",
         )
     return last
 
@@ -72,4 +74,5 @@ def _kept_batch(attempt: int, load: Load) -> Batch:
     if refusal.id != attempt:
         raise DmeshError("Another batch was refused during the release.", fix="Ask again.")
     rows = parquet_relation([load.ws.home / refusal.refused_batch / WHOLE_BATCH])
-    return land(load.con, from_relation(load.con, rows, table_to_read(load.product)), load.folder)
+    batch = from_relation(load.con, rows, table_to_read(load.product))
+    return hand_over(load, land(load.con, batch, load.folder))

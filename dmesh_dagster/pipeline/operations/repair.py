@@ -24,6 +24,7 @@ class Repair:
 def repair(ws: Workspace, now: datetime) -> list[Repair]:
     """`ws` is not yet reconciled, as that may be what cannot be done."""
     ws.home.mkdir(parents=True, exist_ok=True)
+    home.require_moved(ws.home, ws.storage)
     original = home.copied_from(ws.home)
     stored = {*ws.tables.keys(), *relocation.keys_in_warehouse(ws.tables)}
     scratch = home.is_scratch(ws.home)

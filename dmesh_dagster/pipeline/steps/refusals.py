@@ -13,6 +13,7 @@ from dmesh_dagster.pipeline.steps.deletions import table_to_read
 from dmesh_dagster.pipeline.steps.judging import BAD_ROWS
 
 WHOLE_BATCH = "batch.parquet"
+_MOST_ROWS = 1_000_000  # for each rule of the whole table
 
 
 def keep_refused(load: Load, report: Report, releasable: Batch | None) -> Path:
@@ -21,7 +22,7 @@ def keep_refused(load: Load, report: Report, releasable: Batch | None) -> Path:
     found = [load.folder / BAD_ROWS] if (load.folder / BAD_ROWS).exists() else []
     for index, query in enumerate(load.offending):
         found.append(load.folder / f"offending{index}.parquet")
-        load.runner.save(query, found[-1])
+        load.runner.save(f"{query} LIMIT {_MOST_ROWS}", found[-1])
     if len(found) > 1:
         rows = (
             f"read_parquet({quote_files(found)}, union_by_name = true, hive_partitioning = false)"

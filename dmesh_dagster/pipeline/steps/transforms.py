@@ -1,4 +1,4 @@
-"""Running a team's SQL or Python, and saying why it failed without quoting a sensitive value."""
+"""Running a team's SQL or Python in this process."""
 
 import inspect
 import re
@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import sqlglot
 from duckdb import DuckDBPyConnection
 
+from dmesh_dagster.engines.duckdb import describe_error
 from dmesh_dagster.engines.functions import run_file
 from dmesh_dagster.engines.sql import quote_name
-from dmesh_dagster.errors import DmeshError, PassingError, location
-from dmesh_dagster.governance.access import view_for
+from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import PythonBuild, SqlBuild
-from dmesh_dagster.pipeline.load import Load, LoadFailure
+from dmesh_dagster.pipeline.load import Load, LoadFailure, PassingFailure
 from dmesh_dagster.pipeline.outcome import Fault
 from dmesh_dagster.pipeline.sandbox import STATIC_ERRORS, tables_read
-from dmesh_dagster.pipeline.steps.refusals import keep_error
+from dmesh_dagster.pipeline.steps.explaining import explain, require_declared
 
 FUNCTION = "build"
 _RESULT = "_dmesh_result"
@@ -26,21 +27,20 @@ _RESULT = "_dmesh_result"
 
 def run_query(load: Load, con: DuckDBPyConnection, build: SqlBuild) -> str:
     """Returns the name of a table that holds the result."""
-    declared = {*load.product.inputs, *(f"source.{name}" for name in build.sources)}
+    sql = build.sql
+    if load.ws.mesh.settings.engine.trino:  # a preview of a mesh that runs on Trino
+        sql = sqlglot.transpile(sql, read="trino", write="duckdb")[0]
     try:
-        if strays := tables_read(con, build.sql, build.file) - {name.lower() for name in declared}:
-            raise DmeshError(f"{min(strays)} is not an input of this product.", file=build.file)
-        con.execute(f"CREATE TEMP TABLE {_RESULT} AS {build.sql}")
+        require_declared(load, tables_read(con, sql, build.file), build.file)
+        con.execute(f"CREATE TEMP TABLE {_RESULT} AS {sql}")
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-        raise LoadFailure(
-            DmeshError(_first_lines(error), file=build.file), Fault.PLATFORM
-        ) from None
+        failure = DmeshError(describe_error(error), file=build.file)
+        raise LoadFailure(failure, Fault.PLATFORM) from None
     except duckdb.Error as error:
-        line = re.search(r"^LINE (\d+):", str(error), re.MULTILINE)
-        static = isinstance(error, STATIC_ERRORS)
-        failure = _explain(load, error, str(error), static, build.file, line and int(line[1]))
-        on_data = load.product.inputs and not static
-        raise LoadFailure(failure, Fault.INPUT if on_data else Fault.TRANSFORM) from None
+        kind, _, message = str(error).partition(": ")
+        found = re.search(r"^LINE (\d+):", message, re.MULTILINE)
+        static, line = isinstance(error, STATIC_ERRORS), int(found[1]) if found else None
+        raise explain(load, kind, message, build.file, static=static, line=line) from None
     return _RESULT
 
 
@@ -51,7 +51,7 @@ def call_function(load: Load, con: DuckDBPyConnection, build: PythonBuild) -> An
         parameter.name: _read_input(con, name, parameter)
         for parameter, name in _match_inputs(function, names, build.file).items()
     }
-    result = _guarded(load, build.file, lambda: function(**arguments), bool(load.product.inputs))
+    result = _guarded(load, build.file, lambda: function(**arguments))
     if not hasattr(result, "__arrow_c_stream__"):
         raise DmeshError(
             f"{function.__name__}() returned {type(result).__name__}.",
@@ -63,7 +63,7 @@ def call_function(load: Load, con: DuckDBPyConnection, build: PythonBuild) -> An
 
 
 def _find_function(load: Load, file: Path) -> Callable[..., Any]:
-    module = _guarded(load, file, lambda: run_file(file), on_data=False)
+    module = _guarded(load, file, lambda: run_file(file), static=True)
     own = {
         name: value
         for name, value in vars(module).items()
@@ -119,55 +119,21 @@ def _read_input(con: DuckDBPyConnection, key: str, parameter: inspect.Parameter)
     return table.to_pandas(types_mapper=exact.get)
 
 
-def _guarded(load: Load, file: Path, code: Callable[[], Any], on_data: bool) -> Any:
+def _guarded(load: Load, file: Path, code: Callable[[], Any], *, static: bool = False) -> Any:
     try:
         return code()
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(file)]
-        line = lines[-1] if lines else getattr(error, "lineno", None)
-        static = isinstance(error, SyntaxError | ImportError | NameError)
-        failure = _explain(load, error, traceback.format_exc(), static, file, line)
+        failure = explain(
+            load,
+            type(error).__name__,
+            str(error),
+            file,
+            static=static or isinstance(error, ImportError | NameError),
+            line=lines[-1] if lines else getattr(error, "lineno", None),
+            details=traceback.format_exc(),
+        )
         if isinstance(error, ConnectionError | TimeoutError):
-            raise PassingError(failure.cause, fix=failure.fix, file=file, line=line) from None
-        raise LoadFailure(
-            failure, Fault.INPUT if on_data and not static else Fault.TRANSFORM
-        ) from None
-
-
-def _explain(
-    load: Load, error: BaseException, details: str, static: bool, file: Path, line: int | None
-) -> DmeshError:
-    kind = type(error).__name__
-    fix = f"Details are in {location(keep_error(load, details))}."
-    if not static and _reads_sensitive_values(load):
-        cause = f"{kind}. Its message is left out, as it could quote a sensitive value."
-    elif isinstance(error, duckdb.Error):
-        cause = _first_lines(error)
-    else:
-        cause = f"{kind}: {_first_lines(error)}"
-    return DmeshError(cause, fix=fix, file=file, line=line)
-
-
-def _first_lines(error: BaseException) -> str:
-    return " ".join(str(error).split("\n\n")[0].split())[:500].rstrip(".") + "."
-
-
-def _reads_sensitive_values(load: Load) -> bool:
-    mesh, product, served = load.ws.mesh, load.product, load.ws.served()
-    for read in product.reads:
-        if table := served.get(read.name):
-            access = view_for(mesh, table, product.team)
-            seen = set(access.columns) - access.masked
-            made_from = product.row_lineage.union(*product.lineage.values())
-            seen &= {*read.columns, *(column for key, column in made_from if key == read.name)}
-            if any(column.sensitive and column.name in seen for column in table.table.columns):
-                return True
-        elif any(  # a source has no contract, so go by what its domain publishes
-            column.sensitive
-            for other in served.values()
-            if other.domain == product.domain
-            for column in other.table.columns
-        ):
-            return True
-    return False
+            failure = PassingFailure(failure, Fault.TRANSFORM)
+        raise failure from None

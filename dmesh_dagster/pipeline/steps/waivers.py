@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from dmesh_dagster.checks.report import Report, Violation
 from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.mesh.model import SqlBuild
 from dmesh_dagster.pipeline.identity.mapping import AMBIGUOUS
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.steps.judging import FOUNDATIONS
@@ -42,6 +43,8 @@ class Waiver:
 
 
 def can_be_waived(load: Load, report: Report) -> bool:
+    if load.ws.trino and isinstance(load.product.build, SqlBuild):
+        return False  # the batch would have to leave the cluster to be kept
     blocking = (each for each in report.violations if each.severity is Severity.ERROR)
     return all(_can_be_waived(load, each) for each in blocking)
 

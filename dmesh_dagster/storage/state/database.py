@@ -1,5 +1,6 @@
 """Opening the state database, at the schema of this release."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,18 @@ def sqlite_url(file: Path) -> str:
     return URL.create("sqlite", database=str(file)).render_as_string()
 
 
+def with_driver(url: str) -> str:
+    """A plain PostgreSQL URL gets the driver that the postgres extra installs."""
+    return re.sub(r"^postgres(ql)?://", "postgresql+psycopg2://", url)
+
+
 def open_state(url: str, lock_folder: Path) -> Engine:
     try:
-        engine = _create_engine(make_url(url))
+        engine = _create_engine(make_url(with_driver(url)))
     except (ArgumentError, ValueError, ImportError):
         raise DmeshError(
             "storage.state is not a database URL that can be used here.",
-            fix="Write it like postgresql+psycopg2://user@host/name, and install its driver.",
+            fix="Write it like postgresql://user@host/name, and install dmesh-dagster[postgres].",
         ) from None
     try:
         with engine.connect() as connection:

@@ -1,0 +1,32 @@
+"""A person's query, answered by the cluster."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlglot import exp
+
+from dmesh_dagster.engines.trino.cluster import Cluster
+from dmesh_dagster.mesh.model import Mesh
+from dmesh_dagster.mesh.settings.engine import TrinoSettings
+from dmesh_dagster.pipeline.cluster.reading import through_views, views_for
+from dmesh_dagster.storage.versions import Publication
+
+
+@contextmanager
+def answer_in_cluster(
+    mesh: Mesh, trino: TrinoSettings, query: exp.Expr, read: Iterable[Publication], team: str | None
+) -> Iterator[tuple[list[str], Iterator[tuple[Any, ...]]]]:
+    views = {name: sql for each in read for name, sql in views_for(mesh, each, team).items()}
+    with Cluster(trino) as cluster:
+        columns, rows = cluster.stream(through_views(query, views))
+        yield columns, (tuple(map(_plain, row)) for row in rows)
+
+
+def _plain(value: Any) -> Any:
+    """As DuckDB gives it. The client makes a tuple of a row."""
+    if isinstance(value, tuple):
+        return dict(zip(vars(value)["_names"], map(_plain, value), strict=True))
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list) else value

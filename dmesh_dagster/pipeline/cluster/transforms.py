@@ -1,0 +1,31 @@
+"""Running a SQL transform in the cluster, on its declared inputs as its team may see them."""
+
+from dmesh_dagster.contracts.model import Table
+from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.engines.trino.cluster import TrinoError
+from dmesh_dagster.mesh.model import SqlBuild
+from dmesh_dagster.pipeline.cluster.reading import parse, through_views, views_for
+from dmesh_dagster.pipeline.cluster.runner import ClusterRunner
+from dmesh_dagster.pipeline.load import Load, blamed_on
+from dmesh_dagster.pipeline.outcome import Fault
+from dmesh_dagster.pipeline.sandbox import tables_in
+from dmesh_dagster.pipeline.steps.explaining import explain, require_declared
+
+
+def run_in_cluster(
+    load: Load, runner: ClusterRunner, build: SqlBuild, sources: dict[str, str], table: Table
+) -> Batch:
+    """`sources` are relations on the load's own DuckDB connection, by name."""
+    query, views = parse(build.sql), {}
+    require_declared(load, tables_in(query, build.file), build.file)
+    for publication in filter(None, map(load.ws.publication, load.product.inputs)):
+        views |= views_for(load.ws.mesh, publication, load.product.team)
+    with blamed_on(Fault.PLATFORM, "Cannot stage a source"):
+        for name, rows in sources.items():
+            views[name.lower()] = f"SELECT * FROM {runner.upload(load.con, rows, load.folder)}"
+        try:
+            return runner.land(through_views(query, views), table)
+        except TrinoError as error:
+            raise explain(
+                load, error.name, error.details, build.file, static=error.static
+            ) from None

@@ -1,0 +1,98 @@
+"""Moving an embedded mesh into the storage that mesh.yaml now names."""
+
+import pkgutil
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import datetime
+from importlib import import_module
+
+from sqlalchemy import Engine, func, select
+
+from dmesh_dagster.errors import DmeshError, location
+from dmesh_dagster.mesh.settings.engine import Engine as EngineChoice
+from dmesh_dagster.mesh.settings.storing import Storing
+from dmesh_dagster.pipeline.commits import finish_abandoned
+from dmesh_dagster.pipeline.operations.repair import Repair, repair
+from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage import home, relocation, state
+from dmesh_dagster.storage.state import audit
+from dmesh_dagster.storage.state.schema import metadata
+
+
+def move(ws: Workspace, now: datetime) -> list[Repair]:
+    """It can be run again after a crash: the embedded databases are put aside last."""
+    leaving = home.left_behind(ws.home, ws.storage)
+    if not leaving:
+        raise DmeshError(
+            f"{location(ws.home)} has no embedded database that mesh.yaml replaces.",
+            fix="First name the new `state`, `catalog` and `warehouse` under `storage`.",
+        )
+    home.enter(ws.home)
+    old = _embedded(ws, leaving)
+    finish_abandoned(old, now)
+    keys = old.tables.keys()
+    with ExitStack() as locks:
+        for key in keys:
+            locks.enter_context(old.locks.hold(key, seconds=0))
+        if "state" in leaving:
+            _require_empty(old.state, ws.state)
+        if "catalog" in leaving:
+            _copy_tables(old, ws, keys)
+        if "state" in leaving:
+            _copy_state(old.state, ws.state)
+    old.state.dispose()
+    home.put_aside(ws.home, leaving)
+    return repair(ws, now)
+
+
+def _embedded(ws: Workspace, leaving: list[str]) -> Workspace:
+    storage: Storing = ws.storage.model_copy(update=dict.fromkeys(leaving))
+    settings = ws.mesh.settings.model_copy(update={"storage": storage, "engine": EngineChoice()})
+    return Workspace(replace(ws.mesh, settings=settings), ws.home, ws.engine)
+
+
+def _require_empty(old: Engine, new: Engine) -> None:
+    with old.connect() as source, new.connect() as target:
+        ours, theirs = (list(audit.entries(each, last=1)) for each in (source, target))
+    if theirs and theirs != ours:
+        raise DmeshError(
+            "The new state database already holds a mesh, so nothing was moved.",
+            fix="Give it an empty one. To work on that mesh instead, set another DMESH_HOME.",
+        )
+
+
+def _copy_tables(old: Workspace, new: Workspace, keys: list[str]) -> None:
+    sources = [table for table in map(old.tables.open, keys) if table.current]
+    for source in sources:
+        there = new.tables.open(source.key).current
+        if there and there != source.current:
+            raise DmeshError(
+                f"The new catalog already has another {source.key}, so nothing was moved."
+            )
+    for source in sources:
+        found, wanted = source.iceberg.location(), new.tables.location(source.key)
+        if found != wanted:
+            relocation.copy_files(new.tables.io, found, wanted)
+        if not relocation.adopt(new.tables, source.key):
+            raise DmeshError(
+                f"{source.key} is not whole.", fix="Undo the settings, and `dmesh repair`."
+            )
+
+
+def _copy_state(old: Engine, new: Engine) -> None:
+    for module in pkgutil.iter_modules(state.__path__):
+        import_module(f"{state.__name__}.{module.name}")
+    with old.connect() as source, new.begin() as target:
+        for table in reversed(metadata.sorted_tables):
+            target.execute(table.delete())
+        for table in metadata.sorted_tables:
+            for rows in source.execute(select(table)).mappings().partitions(5_000):
+                target.execute(table.insert(), [dict(row) for row in rows])
+            if (
+                new.dialect.name == "postgresql"
+                and (counter := table.autoincrement_column) is not None
+            ):
+                sequence = func.pg_get_serial_sequence(table.name, counter.name)
+                target.execute(
+                    select(func.setval(sequence, func.coalesce(func.max(counter), 0) + 1, False))
+                )

@@ -1,0 +1,61 @@
+import pytest
+
+from dmesh_dagster.mesh.settings.engine import STAGING
+from dmesh_dagster.pipeline.recheck import recheck
+from tests.pipeline import test_modes
+from tests.support import publishing
+from tests.support.meshes import MRR, MRR_SQL, NOW, SUBSCRIPTIONS, billing_mesh, column
+from tests.support.publishing import Publisher, broken, ok
+
+pytestmark = pytest.mark.services
+
+MODE_CASES = [
+    test_modes.test_append_skips_replays_and_refuses_other_content_under_a_key,
+    test_modes.test_a_correction_names_an_existing_event,
+    test_modes.test_unique_columns_and_own_relationships_hold_across_the_table,
+    test_modes.test_merge_updates_inserts_and_deletes,
+    test_modes.test_the_cursor_looks_back_and_moves_only_with_its_commit,
+    test_modes.test_partition_replaces_its_periods_and_tells_of_a_restatement,
+    test_modes.test_a_minor_version_evolves_the_table_and_old_rows_still_replay,
+]
+
+
+@pytest.mark.parametrize("case", MODE_CASES, ids=lambda case: case.__name__)
+def test_each_mode_does_as_on_duckdb(case, folder, trino, monkeypatch):
+    def events(*arguments, **settings):
+        shop = publishing.events(*arguments, **settings)
+        shop.files.update("mesh.yaml", **trino.settings)
+        return shop
+
+    monkeypatch.setattr(test_modes, "events", events)
+    case(folder)
+    with trino.connect() as cluster:
+        assert cluster.rows(f"SHOW TABLES FROM {STAGING}") == []
+
+
+def test_transforms_checks_and_queries_run_in_the_cluster(folder, trino, dmesh):
+    def query(sql, *options):
+        return dmesh("query", sql, "--format", "json", *options)
+
+    billing = Publisher(billing_mesh(folder), SUBSCRIPTIONS)
+    billing.files.update("mesh.yaml", **trino.settings)
+    ok(billing.publish())
+    billing.files.write(
+        MRR_SQL, f"select sum({SUBSCRIPTIONS}.cents) + count(email) as cents from {SUBSCRIPTIONS}"
+    )
+    ok(billing.publish(MRR))
+    assert billing.rows(key=MRR) == [(1000,)]
+    assert recheck(billing.ws, MRR, NOW).passed
+
+    sql = f"select max(s.email) as email, typeof(1.5) as type from {SUBSCRIPTIONS} s"
+    assert query(sql).json == [{"email": None, "type": "decimal(2,1)"}]
+    assert query(sql, "--as", "billing").json[0]["email"] == "payer9@example.com"
+    for refused in (f"delete from {MRR}", 'select * from billing."subscriptions_v1$files"'):
+        assert query(refused).code == 2
+
+    billing.files.write(MRR_SQL, f"select avg(id) as cents from {SUBSCRIPTIONS}")
+    assert broken(billing.publish(MRR)) == [("type", "cents", 1)]
+    sql = "select max(id) as n from source.subscriptions"
+    billing.files.product("billing.last_v1", [column("n", "integer")], sql=sql)
+    ok(billing.publish("billing.last_v1"))
+    assert query("select n from billing.last_v1").json == [{"n": 9}]
