@@ -12,11 +12,11 @@ from dmesh_dagster.alerts.delivery import deliver
 from dmesh_dagster.alerts.monitor import monitor_pass
 from dmesh_dagster.alerts.telling import tell
 from dmesh_dagster.cli.options import console
-from dmesh_dagster.cli.running import print_outcomes, run_products
+from dmesh_dagster.cli.running import Ran, print_runs, run_products
 from dmesh_dagster.engines.sql import quote_text
 from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.graph import downstream
-from dmesh_dagster.pipeline.outcome import Outcome, Result
+from dmesh_dagster.pipeline.outcome import Result
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.outbox import outbox
 
@@ -59,8 +59,7 @@ class Demo:
 
     def _clean_publish(self) -> None:
         _heading("1. Each team publishes data that keeps its contract")
-        outcomes, _ = self._run(list(self.ws.mesh.products))
-        if any(outcome.result is not Result.PUBLISHED for outcome in outcomes):
+        if any(ran.outcome != Result.PUBLISHED for ran in self._run(list(self.ws.mesh.products))):
             raise DmeshError("The example mesh did not publish, so there is no story to tell.")
         _say(f"Monthly revenue, as finance reports it: {self._revenue()}.")
 
@@ -69,16 +68,16 @@ class Demo:
         self._run_with("bridge_gap", _BRIDGE)
         _say("What is built on the bridge is marked provisional, and kept from the board.")
 
-    def _new_status(self) -> int:
+    def _new_status(self) -> int | None:
         _heading("3. Billing adds the status GRACE_PERIOD, and tells nobody")
-        outcomes, incident = self._run_with("grace_period", _SUBSCRIPTIONS)
-        refused = quote_text(str(outcomes[0].refused_rows))
+        ran = self._run_with("grace_period", _SUBSCRIPTIONS)
+        refused = quote_text(str(ran.refused_rows))
         lost = self._dollars(f"SELECT sum(mrr_cents) FROM read_parquet({refused})")
         _say(f"Monthly revenue is still {self._revenue()}.")
         _say(f"A query that did not know the new status would have dropped {lost} of it.")
-        return incident
+        return ran.incident
 
-    def _alerts(self, incident: int) -> None:
+    def _alerts(self, incident: int | None) -> None:
         _heading("4. The owner is told, and then the people above them")
         opened = datetime.now(UTC)
         monitor_pass(self.ws, opened)
@@ -100,16 +99,15 @@ class Demo:
             f"The example has no mail server, so they are in {location(self.ws.home / ALERT_FILE)}."
         )
 
-    def _run_with(self, fault: str, key: str) -> tuple[list[Outcome], int]:
+    def _run_with(self, fault: str, key: str) -> Ran:
         with (self.ws.mesh.root / "faults.txt").open("a") as faults:
             faults.write(f"{fault}\n")
-        outcomes, incidents = self._run([key, *downstream(self.ws.mesh, key)])
-        return outcomes, incidents.get(key, 0)
+        return self._run([key, *downstream(self.ws.mesh, key)])[0]
 
-    def _run(self, keys: list[str]) -> tuple[list[Outcome], dict[str, int]]:
-        outcomes, incidents = run_products(self.ws, keys, None, log=False)
-        print_outcomes(self.ws, outcomes, incidents)
-        return outcomes, dict(incidents)
+    def _run(self, keys: list[str]) -> list[Ran]:
+        runs = run_products(self.ws, keys, None, log=False)
+        print_runs(self.ws, runs)
+        return runs
 
     def _revenue(self) -> str:
         return self._dollars("SELECT sum(mrr_cents) FROM finance.mrr_v1")

@@ -1,24 +1,52 @@
 """Running products, and saying how each one ended."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from rich.text import Text
 
 from dmesh_dagster.alerts.monitor import after_run
 from dmesh_dagster.checks.render import describe, printable
+from dmesh_dagster.checks.report import Report
 from dmesh_dagster.checks.verdict import count_of
 from dmesh_dagster.cli.options import console
 from dmesh_dagster.defs.assets import Steps
 from dmesh_dagster.defs.launch import materialize
 from dmesh_dagster.errors import location
 from dmesh_dagster.mesh.graph import downstream
+from dmesh_dagster.pipeline.observed import NOTICE, Look
 from dmesh_dagster.pipeline.outcome import Outcome, Result
 from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.pipeline.workspace import Workspace
 
 Line = tuple[str, str]  # text and style
+_OBSERVED, _BREACHED = "observed", "breached"  # of a table that something else writes
+
+
+@dataclass(frozen=True)
+class Ran:
+    """How one product ended, as the command reports it."""
+
+    table: str
+    outcome: str
+    rows: int | None
+    report: Report | None
+    error: str | None
+    refused_rows: Path | None
+    incident: int | None
+
+    @property
+    def is_broken(self) -> bool:
+        return self.outcome in (Result.REFUSED, Result.FAILED, _BREACHED)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {
+            "report": self.report and self.report.to_json(),
+            "refused_rows": self.refused_rows and location(self.refused_rows),
+        }
 
 
 def run_products(
@@ -28,66 +56,73 @@ def run_products(
     partition: str | None = None,
     *,
     log: bool = True,
-) -> tuple[list[Outcome], Mapping[str, int]]:
-    """Each product's outcome, and the incident of each table that has one."""
-    progress, position = console(stderr=True), {key: n for n, key in enumerate(keys, 1)}
+) -> list[Ran]:
+    progress = console(stderr=True)
+    labels = {key: printable(f"[{n}/{len(keys)}] {key}") for n, key in enumerate(keys, 1)}
     with progress.status("Starting Dagster") as status:
 
         def on_progress(key: str, step: str) -> None:
-            status.update(Text(printable(f"[{position[key]}/{len(keys)}] {key}: {step}")))
+            status.update(Text(f"{labels[key]}: {printable(step)}"))
 
-        def on_outcome(outcome: Outcome) -> None:
+        def on_end(key: str, ending: Outcome | Look) -> None:
             if log and not progress.is_terminal:  # a log has no spinner
-                done = f"[{position[outcome.table]}/{len(keys)}] {outcome.table}: {outcome.result}"
-                progress.print(printable(done))
+                progress.print(f"{labels[key]}: {_word(ending)}")
 
-        steps = Steps(ws, now, on_progress=on_progress, on_outcome=on_outcome)
-        outcomes = materialize(steps, keys, partition)
+        steps = Steps(ws, now, on_progress=on_progress, on_end=on_end)
+        endings = materialize(steps, keys, partition)
         status.update("Sending alerts")
-        return outcomes, after_run(ws, now or datetime.now(UTC))
+        incidents = after_run(ws, steps.clock())
+    return [
+        Ran(
+            key,
+            _word(ending),
+            ending.rows,
+            ending.report,
+            ending.error,
+            ending.refused_rows if isinstance(ending, Outcome) else None,
+            incidents.get(key),
+        )
+        for key, ending in endings.items()
+    ]
 
 
-def outcome_json(outcome: Outcome, incident: int | None) -> dict[str, Any]:
-    return {
-        "table": outcome.table,
-        "outcome": outcome.result.value,
-        "rows": outcome.rows,
-        "report": outcome.report.to_json() if outcome.report else None,
-        "error": outcome.error,
-        "refused_rows": location(outcome.refused_rows) if outcome.refused_rows else None,
-        "incident": incident,
-    }
+def _word(ending: Outcome | Look) -> str:
+    if isinstance(ending, Outcome):
+        return ending.result.value
+    return _OBSERVED if ending.passed else _BREACHED if ending.report else Result.FAILED.value
 
 
-def print_outcomes(ws: Workspace, outcomes: list[Outcome], incidents: Mapping[str, int]) -> None:
+def print_runs(ws: Workspace, runs: list[Ran]) -> None:
     out = console()
-    for outcome in outcomes:
-        for text, style in _lines(ws, outcome, incidents.get(outcome.table)):
+    for ran in runs:
+        for text, style in _lines(ws, ran):
             out.print(printable(text), style=style)
 
 
-def _lines(ws: Workspace, outcome: Outcome, incident: int | None) -> Iterator[Line]:
-    key, version = outcome.table, ws.version(outcome.table)
-    details = [
-        *(outcome.error or "").splitlines(),
-        *(describe(outcome.report) if outcome.report else ()),
-    ]
-    if outcome.result is Result.SKIPPED:
-        yield f"- {key} was skipped. {outcome.error}", "yellow"
+def _lines(ws: Workspace, ran: Ran) -> Iterator[Line]:
+    key, version, rows = ran.table, ws.version(ran.table), count_of(ran.rows or 0, "row")
+    details = [*(ran.error or "").splitlines(), *(describe(ran.report) if ran.report else ())]
+    if ran.outcome == Result.SKIPPED:
+        yield f"- {key} was skipped. {ran.error}", "yellow"
         return
-    if outcome.result is Result.PUBLISHED:
-        yield f"✓ {key} published: {count_of(outcome.rows or 0, 'row')}", "green"
+    if ran.outcome == Result.PUBLISHED:
+        yield f"✓ {key} published: {rows}", "green"
         details += [f"{mark}: {why}" for mark, why in (version.marks if version else {}).items()]
+    elif ran.outcome == _OBSERVED:
+        yield f"✓ {key} keeps its contract: {rows} observed", "green"
+    elif key in ws.mesh.products and ws.mesh.products[key].settings.observe:
+        yield f"✗ {key} {'breaks its contract' if ran.report else 'was not checked'}", "bold red"
+        details.append(NOTICE)
     else:
         yield f"✗ {key} was not published", "bold red"
-        details += _aftermath(ws, outcome)
-    if incident:
-        details.append(f"Next: dmesh incidents show {incident}")
+        details += _aftermath(ws, ran)
+    if ran.incident:
+        details.append(f"Next: dmesh incidents show {ran.incident}")
     yield from ((f"  {line}", "") for line in details)
 
 
-def _aftermath(ws: Workspace, outcome: Outcome) -> Iterator[str]:
-    key, version = outcome.table, ws.version(outcome.table)
+def _aftermath(ws: Workspace, ran: Ran) -> Iterator[str]:
+    key, version = ran.table, ws.version(ran.table)
     owned = ws.served().get(key) or ws.mesh.unregistered.get(key)
     waiting = {key}
     for other in downstream(ws.mesh, key):
@@ -101,5 +136,5 @@ def _aftermath(ws: Workspace, outcome: Outcome) -> Iterator[str]:
         f"Owner: {owned.team}." if owned and owned.team else "",
     ]
     yield "  ".join(filter(None, facts))
-    if outcome.refused_rows:
-        yield f"Refused rows, with reasons: {location(outcome.refused_rows)}"
+    if ran.refused_rows:
+        yield f"Refused rows, with reasons: {location(ran.refused_rows)}"

@@ -23,6 +23,7 @@ from dmesh_dagster.defs.specs import (
 from dmesh_dagster.engines.duckdb import EngineSettings
 from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.pipeline.observed import Look
 from dmesh_dagster.pipeline.outcome import Outcome, Result
 from dmesh_dagster.pipeline.sla.measure import CHEAP, COSTLY, measure
 from dmesh_dagster.pipeline.workspace import Workspace
@@ -39,7 +40,7 @@ class Steps:
     now: datetime | None = None  # None for the real clock
     partitioned: bool = True  # whether a run of a partitioned product names its period
     on_progress: Callable[[str, str], None] = lambda key, step: None
-    on_outcome: Callable[[Outcome], None] = lambda outcome: None
+    on_end: Callable[[str, Outcome | Look], None] = lambda key, ending: None
 
     def asset(self, key: str, product: Product | None, position: int) -> dg.AssetsDefinition:
         if product and key in self.ws.mesh.products:
@@ -88,8 +89,8 @@ class Steps:
             partition=context.partition_key if context.has_partition_key else None,
             progress=progress,
         )
-        self.on_outcome(outcome)
-        results = self._sla_results(key, reconcile=False)
+        self.on_end(key, outcome)
+        results = self.sla_results(key, reconcile=False)
         if product and outcome.report:
             results += check_results(
                 asset_key(key), product.contract, product.table, outcome.report
@@ -120,22 +121,22 @@ class Steps:
     def _recheck(self, context: dg.AssetExecutionContext, product: Product) -> Iterator[Event]:
         from dmesh_dagster.pipeline.recheck import recheck
 
-        yield from selected(context, self._sla_results(product.key, reconcile=True))
+        yield from selected(context, self.sla_results(product.key, reconcile=True))
         try:
-            report = recheck(self.ws, product.key, self._clock())
+            report = recheck(self.ws, product.key, self.clock())
         except DmeshError as error:
             raise dg.Failure(str(error), allow_retries=False) from None
         key = asset_key(product.key)
         yield from selected(context, check_results(key, product.contract, product.table, report))
 
-    def _sla_results(self, key: str, *, reconcile: bool) -> list[dg.AssetCheckResult]:
-        now = self._clock()
+    def sla_results(self, key: str, *, reconcile: bool) -> list[dg.AssetCheckResult]:
+        now = self.clock()
         seconds = float("inf") if reconcile else 0  # after a load, that is the monitor's work
         measured = measure(self.ws, now, kinds=CHEAP, tables=[key])
         measured += measure(self.ws, now, kinds=COSTLY, tables=[key], seconds=seconds)
         return [sla_result(each) for each in measured]
 
-    def _clock(self) -> datetime:
+    def clock(self) -> datetime:
         return self.now or datetime.now(UTC)
 
 

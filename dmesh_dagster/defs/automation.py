@@ -11,6 +11,7 @@ from dmesh_dagster.catalog.addresses import safe_name
 from dmesh_dagster.defs.names import as_text, asset_key, step_name
 from dmesh_dagster.defs.specs import partitions_of
 from dmesh_dagster.mesh.model import Mesh, Product
+from dmesh_dagster.pipeline.listing import is_run
 
 # A product whose input is missing or refused is held back when it runs, from dmesh's own
 # record. Dagster's would stall it for good on one empty partition or one failed warning.
@@ -35,7 +36,7 @@ def cron_of(product: Product) -> str | None:
     slas = product.contract.slas_of(product.table, "frequency")
     every = min((sla.duration for sla in slas if sla.duration), default=None)
     if every is None:
-        return None
+        return "0 * * * *" if product.settings.observe else None
     return next((cron for gap, cron in _CADENCES if gap <= every), "* * * * *")
 
 
@@ -52,24 +53,31 @@ def schedules(mesh: Mesh) -> Iterator[dg.ScheduleDefinition]:
         name += "_schedule"
         yield dg.ScheduleDefinition(
             name=name,
-            description=as_text(f"Publishes {', '.join(each.key for each in products)}."),
+            description=as_text(f"Runs {', '.join(each.key for each in products)}."),
             cron_schedule=cron,
             execution_timezone="UTC",
             default_status=dg.DefaultScheduleStatus.RUNNING,
             job=dg.define_asset_job(
                 f"{name}_job",
-                selection=[asset_key(product.key) for product in products],
+                selection=_selection(products),
                 executor_def=dg.in_process_executor,
             ),
             execution_fn=_periods_due(cron, partitions) if partitions else None,
         )
 
 
+def _selection(products: list[Product]) -> dg.AssetSelection:
+    built = [asset_key(each.key) for each in products if each.build]
+    observed = [asset_key(each.key) for each in products if not each.build]
+    selection = dg.AssetSelection.assets(*built)
+    return selection | dg.AssetSelection.checks_for_assets(*observed) if observed else selection
+
+
 def _runs(mesh: Mesh) -> list[tuple[str, list[Product]]]:
     """Products on one cron expression share a run if they are of one domain, as each run loads
     the whole mesh, or if one depends on the other, as they would race."""
     crons = {
-        key: cron for key, each in mesh.products.items() if each.build and (cron := cron_of(each))
+        key: cron for key, each in mesh.products.items() if is_run(each) and (cron := cron_of(each))
     }
     alone = {key for key in crons if partitions_of(mesh.products[key])}
     runs = {key: [key] for key in crons}

@@ -3,55 +3,64 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import dagster as dg
 
 from dmesh_dagster.defs.assets import DUCKDB, Steps, default_duckdb
+from dmesh_dagster.defs.external import definitions_of
 from dmesh_dagster.defs.instance import open_instance
 from dmesh_dagster.defs.records import alive, reconcile
+from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.listing import listed_products
+from dmesh_dagster.pipeline.observed import Look
 from dmesh_dagster.pipeline.outcome import Outcome, Result
 from dmesh_dagster.pipeline.publish import record_failure, record_skip
 
+# `all()` alone leaves out the checks of external assets.
+_EVERYTHING = dg.AssetSelection.all() | dg.AssetSelection.all_asset_checks()
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-def materialize(steps: Steps, keys: Sequence[str], partition: str | None = None) -> list[Outcome]:
-    """The outcome of each product, in the order of `keys`."""
-    if not keys:
-        return []
-    ws, run_id, outcomes = steps.ws, str(uuid.uuid4()), dict[str, Outcome]()
+def materialize(
+    steps: Steps, keys: Sequence[str], partition: str | None = None
+) -> dict[str, Outcome | Look]:
+    """How each product ended, in the order of `keys`."""
+    ws, run_id, endings = steps.ws, str(uuid.uuid4()), dict[str, Outcome | Look]()
 
-    def ended(outcome: Outcome) -> None:
-        outcomes[outcome.table] = outcome
-        steps.on_outcome(outcome)
+    def ended(key: str, ending: Outcome | Look) -> None:
+        endings[key] = ending
+        steps.on_end(key, ending)
 
-    products = listed_products(steps.ws)
-    watched = replace(steps, on_outcome=ended, partitioned=partition is not None)
+    listed = listed_products(ws)
+    products = {key: listed[key] for key in keys}
+    if products:
+        watched = replace(steps, on_end=ended, partitioned=partition is not None)
+        _execute(watched, products, run_id, partition)
+    # Dagster starts no step whose input failed.
+    for key, product in products.items():
+        if key in endings:
+            continue
+        inputs = [endings.get(name) for name in (product.inputs if product else ())]
+        held = [e for e in inputs if isinstance(e, Outcome) and e.result is not Result.PUBLISHED]
+        if held:
+            ended(key, record_skip(ws, key, held[0].table, now=steps.now, run_id=run_id))
+        else:
+            cause = f"Dagster did not finish its step. See run {run_id} in `dmesh dev`."
+            ended(key, record_failure(ws, key, cause, now=steps.now, run_id=run_id))
+    return {key: endings[key] for key in keys}
+
+
+def _execute(
+    steps: Steps, products: dict[str, Product | None], run_id: str, partition: str | None
+) -> None:
     job = dg.Definitions(
-        assets=[watched.asset(key, products[key], position) for position, key in enumerate(keys)],
+        assets=definitions_of(steps, products),
         resources={DUCKDB: default_duckdb()},
-        jobs=[dg.define_asset_job("dmesh_run", executor_def=dg.in_process_executor)],
+        jobs=[dg.define_asset_job("dmesh_run", _EVERYTHING, executor_def=dg.in_process_executor)],
     ).resolve_job_def("dmesh_run")
-    with open_instance(ws.home) as instance:
-        reconcile(ws, instance, steps.now or datetime.now(UTC), keys)
-        with alive(ws, run_id):
-            result = job.execute_in_process(
+    with open_instance(steps.ws.home) as instance:
+        reconcile(steps.ws, instance, steps.clock(), products)
+        with alive(steps.ws, run_id):
+            job.execute_in_process(
                 _QUIET, instance, partition_key=partition, raise_on_error=False, run_id=run_id
             )
-    now = steps.now or datetime.now(UTC)
-    for key in keys:
-        if key in outcomes:
-            continue
-        product = products[key]
-        inputs = [
-            outcomes[name] for name in (product.inputs if product else ()) if name in outcomes
-        ]
-        held = next((each for each in inputs if each.result is not Result.PUBLISHED), None)
-        if held:
-            ended(record_skip(ws, key, held.table, now=now, run_id=run_id))
-        else:
-            cause = f"Dagster did not finish its step. See run {result.run_id} in `dmesh dev`."
-            ended(record_failure(ws, key, cause, now=now, run_id=run_id))
-    return [outcomes[key] for key in keys]

@@ -9,8 +9,10 @@ import dagster as dg
 from dagster_duckdb import DuckDBResource
 
 from dmesh_dagster.defs.assets import DUCKDB, Steps, default_duckdb
-from dmesh_dagster.defs.automation import schedules
+from dmesh_dagster.defs.automation import condition_of, schedules
+from dmesh_dagster.defs.external import definitions_of
 from dmesh_dagster.defs.monitoring import monitor_asset, monitor_sensor
+from dmesh_dagster.defs.names import asset_key
 from dmesh_dagster.defs.upkeep import first_load_sensor, upkeep_schedules
 from dmesh_dagster.mesh.locate import find_root
 from dmesh_dagster.pipeline.listing import listed_products
@@ -27,11 +29,7 @@ def mesh_definitions(
     """
     root = find_root(Path(mesh) if mesh else None)
     steps = Steps(Workspace.open(root, datetime.now(UTC)))
-    assets = [
-        steps.asset(key, product, position)
-        for position, (key, product) in enumerate(listed_products(steps.ws).items())
-    ]
-    derived = [spec.key for each in assets for spec in each.specs if spec.automation_condition]
+    derived = [asset_key(key) for key, each in steps.ws.mesh.products.items() if condition_of(each)]
     refresh = dg.AutomationConditionSensorDefinition(
         "dmesh_refresh",
         description="Rebuilds a derived product when one of its inputs publishes.",
@@ -40,7 +38,7 @@ def mesh_definitions(
         minimum_interval_seconds=15,
     )
     return dg.Definitions(
-        assets=[*assets, monitor_asset(root)],
+        assets=[*definitions_of(steps, listed_products(steps.ws)), monitor_asset(root)],
         schedules=[*schedules(steps.ws.mesh), *upkeep_schedules(steps.ws)],
         sensors=[
             monitor_sensor(root),

@@ -11,6 +11,7 @@ import dagster as dg
 
 from dmesh_dagster.alerts.monitor import Pass, monitor_pass
 from dmesh_dagster.alerts.reach import unreached
+from dmesh_dagster.alerts.revision import commit_of
 from dmesh_dagster.alerts.status import incidents_by_table
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.defs.names import as_text, asset_key
@@ -36,6 +37,7 @@ def monitor_asset(root: Path) -> dg.AssetsDefinition:
         key=MONITOR,
         group_name="dmesh",
         description="Whether the mesh itself works. The dmesh_monitor sensor keeps it current.",
+        metadata={"live commit": commit_of(root) or "unknown"},
         check_specs=[
             dg.AssetCheckSpec(name, asset=MONITOR, description=description)
             for name, description in _CHECKS.items()

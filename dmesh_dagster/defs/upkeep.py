@@ -20,7 +20,7 @@ def first_load_sensor(ws: Workspace) -> Iterator[dg.SensorDefinition]:
     @dg.sensor(
         name="dmesh_first_load",
         description="Runs a new product at once, rather than at its first scheduled time.",
-        asset_selection=[asset_key(key) for key in keys],
+        asset_selection=dg.AssetSelection.assets(*map(asset_key, keys)),
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def first_load(context: dg.SensorEvaluationContext) -> dg.SensorResult:

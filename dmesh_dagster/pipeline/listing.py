@@ -11,3 +11,8 @@ def listed_products(ws: Workspace) -> dict[str, Product | None]:
     # A file that does not load is known by its name, which may differ from its table's.
     lost = [key for key, entry in ws.mesh.unregistered.items() if entry.file not in kept]
     return {**dict.fromkeys(lost), **served}
+
+
+def is_run(product: Product) -> bool:
+    """False for a table that dmesh neither builds nor can read."""
+    return bool(product.build or product.settings.observe)

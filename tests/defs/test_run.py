@@ -130,3 +130,24 @@ def test_a_run_that_died_before_its_load_opens_an_incident(mesh, dmesh, instance
         if isinstance(each, dg.AssetObservation) and each.asset_key == BILLING
     ]
     assert observed.metadata["open incidents"].value.startswith("1: ")
+
+
+def test_an_observed_table_is_an_external_asset_with_scheduled_checks(mesh, dmesh, instance):
+    mesh.update("billing/domain.yaml", products={"subscriptions_v1": {"observe": "subscriptions"}})
+    mesh.write(MRR_SQL, "select 1 as cents")
+    assert outcomes(dmesh("run", "--format", "json"))[SUBSCRIPTIONS] == "observed"
+    mesh.subscriptions(10, grace=2)
+
+    ran = dmesh("run", SUBSCRIPTIONS)
+    defs = mesh_definitions(mesh.root)
+    scheduled = defs.resolve_job_def("billing_schedule_job").execute_in_process(
+        raise_on_error=False
+    )
+
+    assert ran.code == 1
+    assert all(words in ran.out for words in ("GRACE_PERIOD", "not prevent", "incidents show 1"))
+    assert not defs.resolve_asset_graph().get(BILLING).is_materializable
+    failed = [
+        each.check_name for each in scheduled.get_asset_check_evaluations() if not each.passed
+    ]
+    assert failed == ["status"]

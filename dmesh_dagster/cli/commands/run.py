@@ -34,7 +34,6 @@ def command(
     """Build products through Dagster, and publish those that keep their contracts."""
     from dmesh_dagster.contracts.findings import Severity
     from dmesh_dagster.mesh.locate import find_root
-    from dmesh_dagster.pipeline.outcome import Result
     from dmesh_dagster.pipeline.workspace import Workspace
 
     moment = read_now(now)
@@ -43,36 +42,39 @@ def command(
     if partition is not None:
         _check_partition(ws, keys, partition)
 
-    from dmesh_dagster.cli.running import outcome_json, print_outcomes, run_products
+    from dmesh_dagster.cli.running import print_runs, run_products
 
-    outcomes, incidents = run_products(ws, keys, moment if now else None, partition)
+    runs = run_products(ws, keys, moment if now else None, partition)
     # A fault that is no one product's, such as a team file that does not load.
     told = {error for entry in ws.mesh.unregistered.values() for error in entry.errors}
     errors = [each for each in ws.mesh.findings if each.severity is Severity.ERROR]
     others = [] if tables else [each for each in errors if each not in told]
     if format is Format.JSON:
-        products = [outcome_json(each, incidents.get(each.table)) for each in outcomes]
+        products = [ran.to_json() for ran in runs]
         print_json({"products": products, "findings": [each.to_json() for each in others]})
     else:
-        print_outcomes(ws, outcomes, incidents)
+        print_runs(ws, runs)
         for finding in others:
             console().print(f"✗ {finding.place}: {finding.message}", style="red")
-        counts = Counter(outcome.result for outcome in outcomes)
-        summary = ", ".join(f"{counts[result]:,} {result}" for result in Result if counts[result])
+        counts = Counter(ran.outcome for ran in runs)
+        summary = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
         console().print(summary or "No product is active yet, so nothing ran.", style="bold")
-    broken = any(each.result in (Result.REFUSED, Result.FAILED) for each in outcomes)
-    raise typer.Exit(1 if broken or others else 0)
+    raise typer.Exit(1 if others or any(ran.is_broken for ran in runs) else 0)
 
 
 def _choose(ws: "Workspace", tables: list[str] | None) -> list[str]:
     """In running order."""
-    from dmesh_dagster.pipeline.listing import listed_products
+    from dmesh_dagster.pipeline.listing import is_run, listed_products
 
     listed = listed_products(ws)
-    if tables:
-        named = {key if key in listed else ws.require(key).key for key in tables}
-        return [key for key in listed if key in named]
-    return [key for key in listed if key not in ws.mesh.products or ws.mesh.products[key].build]
+    unread = {key for key, product in ws.mesh.products.items() if not is_run(product)}
+    named = {key if key in listed else ws.require(key).key for key in tables or ()}
+    if named & unread:
+        raise DmeshError(
+            f"dmesh neither builds nor reads {min(named & unread)}.",
+            fix="Give it `from` or `observe` in domain.yaml.",
+        )
+    return [key for key in listed if key not in unread and (key in named or not named)]
 
 
 def _check_partition(ws: "Workspace", keys: list[str], name: str) -> None:

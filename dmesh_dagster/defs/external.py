@@ -1,0 +1,65 @@
+"""Products that something else writes: external assets, checked where dmesh can read them."""
+
+from collections.abc import Iterator
+
+import dagster as dg
+
+from dmesh_dagster.checks.render import describe
+from dmesh_dagster.defs.assets import Steps
+from dmesh_dagster.defs.names import step_name
+from dmesh_dagster.defs.results import check_results, check_specs, selected
+from dmesh_dagster.defs.slas import sla_check_specs
+from dmesh_dagster.defs.specs import product_spec
+from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.pipeline.observed import NOTICE, look
+
+_UNREAD = "dmesh cannot read this table, so none of its data rules is enforced."
+
+
+def external_definitions(
+    steps: Steps, product: Product
+) -> Iterator[dg.AssetSpec | dg.AssetsDefinition]:
+    spec = product_spec(steps.ws.mesh, product)
+    notice = NOTICE if product.settings.observe else _UNREAD
+    yield spec.replace_attributes(
+        description=f"{spec.description} {notice}".strip(),
+        freshness_policy=None,  # it would wait for a materialization that never comes
+        skippable=False,
+    )
+    if not product.settings.observe:
+        return
+    contract, table = product.contract, product.table
+
+    @dg.multi_asset_check(
+        name=step_name(product.key),
+        specs=[*check_specs(spec.key, contract, table), *sla_check_specs(product)],
+        can_subset=True,
+    )
+    def step(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        steps.on_progress(product.key, "checking")
+        seen = look(steps.ws, product.key, steps.clock(), context.run.run_id, context.log.info)
+        steps.on_end(product.key, seen)
+        yield from selected(context, steps.sla_results(product.key, reconcile=False))
+        if seen.report is None:
+            raise dg.Failure(seen.error, allow_retries=False)
+        facts = {"dagster/row_count": seen.report.rows, "contract version": contract.version}
+        context.op_execution_context.log_event(dg.AssetObservation(spec.key, metadata=facts))
+        yield from selected(context, check_results(spec.key, contract, table, seen.report))
+        if not seen.passed:
+            lines = [f"{product.key} breaks its contract.", *describe(seen.report)]
+            raise dg.Failure("\n".join(lines), allow_retries=False)
+
+    yield step
+
+
+def definitions_of(
+    steps: Steps, products: dict[str, Product | None]
+) -> list[dg.AssetSpec | dg.AssetsDefinition]:
+    """`products` are in running order."""
+    found: list[dg.AssetSpec | dg.AssetsDefinition] = []
+    for position, (key, product) in enumerate(products.items()):
+        if product and key in steps.ws.mesh.products and not product.build:
+            found += external_definitions(steps, product)
+        else:
+            found.append(steps.asset(key, product, position))
+    return found
