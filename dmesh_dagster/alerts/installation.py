@@ -96,13 +96,13 @@ def _storage(ws: Workspace, now: datetime) -> Iterator[Check]:
     yield "storage", "state", state
     yield "storage", "warehouse", warehouse
     if ws.mesh.settings.engine.trino:
-        yield "storage", "trino", partial(_trino, ws, now)
+        yield "storage", "trino", partial(_trino, ws)
     yield "storage", "tables", partial(_tables, ws)
 
 
-def _trino(ws: Workspace, now: datetime) -> str:
-    reach_trino(ws, now)
-    return "A worker answers, and can list the mesh's catalog."
+def _trino(ws: Workspace) -> str:
+    reach_trino(ws)
+    return "The cluster answers, and can list the mesh's catalog."
 
 
 def _tables(ws: Workspace) -> str:

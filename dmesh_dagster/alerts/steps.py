@@ -10,9 +10,17 @@ from dmesh_dagster.alerts.observing import note_looks
 from dmesh_dagster.alerts.reminders import remind_of_exceptions, remind_of_reviews
 from dmesh_dagster.alerts.retention import watch_retention
 from dmesh_dagster.pipeline.sla.reading import reach_trino
+from dmesh_dagster.pipeline.trino_access import note_trino_reads, write_rules
 from dmesh_dagster.pipeline.workspace import Workspace
 
 Step = Callable[[Workspace, datetime], object]
+
+
+def consult_trino(ws: Workspace, now: datetime) -> None:
+    """One step, so that a cluster that is down is one incident."""
+    reach_trino(ws)
+    note_trino_reads(ws, now)
+
 
 # In each pass, and after each run.
 NOTICES: tuple[Step, ...] = (
@@ -20,7 +28,8 @@ NOTICES: tuple[Step, ...] = (
     announce_changes,
     check_bridge_coverage,
     note_looks,
+    write_rules,
 )
 
 # In each pass.
-STEPS: tuple[Step, ...] = (reach_trino, watch_retention, remind_of_exceptions, remind_of_reviews)
+STEPS: tuple[Step, ...] = (consult_trino, watch_retention, remind_of_exceptions, remind_of_reviews)

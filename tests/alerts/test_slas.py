@@ -2,43 +2,15 @@ import duckdb
 import pytest
 
 from dmesh_dagster.mesh.promises import promise_findings
+from dmesh_dagster.mesh.reconciling import reconcile_findings
 from dmesh_dagster.pipeline.observed import look
 from dmesh_dagster.pipeline.publish import publish
 from dmesh_dagster.pipeline.sla.history import attainments
-from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, SUBSCRIPTIONS_CONTRACT, column, empty_mesh
-from tests.support.monitoring import Watch, at, now_option
+from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, SUBSCRIPTIONS_CONTRACT, empty_mesh
+from tests.support.monitoring import READINGS, Plant, at, now_option, sla
 
-READINGS = "plant.readings_v1"  # NOW is Monday 2026-03-02 09:00 UTC
-
-
-def sla(property, value, unit=None, element=None, **custom):
-    entry = {"property": property, "value": value, "unit": unit}
-    entry["element"] = element and f"readings.{element}"
-    entry["customProperties"] = [{"property": key, "value": v} for key, v in custom.items()]
-    return {key: value for key, value in entry.items() if value}
-
-
+# NOW is Monday 2026-03-02 09:00 UTC.
 LATENCY = sla("latency", 30, "d")
-
-
-class Plant(Watch):
-    def define(self, *slas, time=None, kwh=None, **keys):
-        columns = [
-            column("site"),
-            column("at", **time or {"logical_type": "timestamp"}),
-            column("kwh", "integer", **kwh or {}),
-        ]
-        self.mesh.product(READINGS, columns, csv="", slaProperties=list(slas), **keys)
-
-    def write(self, *rows):
-        self.mesh.write("../readings.csv", "\n".join(["site,at,kwh", *rows, ""]))
-
-    def load(self, *rows, **after):
-        self.write(*rows)
-        return self.run(READINGS, **after)
-
-    def sla(self, name, **after):
-        return next(each for each in self.status(READINGS, **after).slas if each.name == name)
 
 
 @pytest.fixture
@@ -136,6 +108,7 @@ def test_reconciliation_catches_a_transform_that_drops_valid_rows(mesh, watch, i
     slas = [LATENCY, sla("correctness", 0.1, "percent")]
     slas.append(sla("correctness", 0.5, "percent") | {"element": "subscriptions.cents"})
     query = "select count(*) as row_count, sum(cents) as sum_cents from source.subscriptions"
+    query += " where {published_at} >= timestamp '2026-03-02 09:00:00'"
     mesh.update(SUBSCRIPTIONS_CONTRACT, slaProperties=slas)
     mesh.configure(SUBSCRIPTIONS, **{"from": None}, monitoring={"reconcile": {"query": query}})
     mesh.write("billing/subscriptions_v1.sql", "from source.subscriptions where status = 'ACTIVE'")
@@ -204,8 +177,7 @@ def test_the_age_of_a_sensitive_time_is_not_shown(plant, inbox):
     ("query", "why"),
     [
         ("select count(*) as n from source.readings", "no column row_count"),
-        ("select count(*) as row_count from 'readings.csv'", "could read files"),
-        ("select count(*) as row_count from source.other", "It can read source.readings"),
+        ("select count(*) as row_count from 'readings.csv'", "It can read source.readings"),
         ("select 1 as row_count from range(2)", "must return one row"),
     ],
 )
@@ -263,6 +235,14 @@ def test_availability_is_probed_and_time_that_was_not_is_unknown(plant, dmesh):
     shown = " ".join(dmesh("status", *now_option(days=1)).out.split())
     assert "availability 83.33%/99.5% 97.68% 30 min" in shown
     assert plant.sla("availability", days=40).attainment_percent is None
+
+
+def test_lint_finds_a_reconcile_query_that_reads_another_domain(mesh):
+    query = "select count(*) as row_count from source.subscriptions"
+    mesh.configure(MRR, monitoring={"reconcile": {"query": query}})
+    [finding] = reconcile_findings(opened := mesh.open(), opened.products[MRR], NOW)
+    assert f"It reads source.subscriptions. It can read {SUBSCRIPTIONS}." in finding.message
+    assert "query:" in finding.place.file.read_text().splitlines()[finding.place.line - 1]
 
 
 @pytest.mark.parametrize(

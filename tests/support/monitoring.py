@@ -8,7 +8,9 @@ from dmesh_dagster.alerts.monitor import after_run, monitor_pass
 from dmesh_dagster.alerts.status import mesh_status
 from dmesh_dagster.pipeline.publish import publish
 from dmesh_dagster.pipeline.workspace import Workspace
-from tests.support.meshes import NOW, MeshFolder
+from tests.support.meshes import NOW, MeshFolder, column
+
+READINGS = "plant.readings_v1"
 
 
 def at(**after):
@@ -43,3 +45,30 @@ class Watch:
     def incidents(self):
         with self.open().state.connect() as connection:
             return [(each.table, each.cause) for each in open_incidents(connection)]
+
+
+def sla(property, value, unit=None, element=None, **custom):
+    entry = {"property": property, "value": value, "unit": unit}
+    entry["element"] = element and f"readings.{element}"
+    entry["customProperties"] = [{"property": key, "value": v} for key, v in custom.items()]
+    return {key: value for key, value in entry.items() if value}
+
+
+class Plant(Watch):
+    def define(self, *slas, time=None, kwh=None, **keys):
+        columns = [
+            column("site"),
+            column("at", **time or {"logical_type": "timestamp"}),
+            column("kwh", "integer", **kwh or {}),
+        ]
+        self.mesh.product(READINGS, columns, csv="", slaProperties=list(slas), **keys)
+
+    def write(self, *rows):
+        self.mesh.write("../readings.csv", "\n".join(["site,at,kwh", *rows, ""]))
+
+    def load(self, *rows, **after):
+        self.write(*rows)
+        return self.run(READINGS, **after)
+
+    def sla(self, name, **after):
+        return next(each for each in self.status(READINGS, **after).slas if each.name == name)

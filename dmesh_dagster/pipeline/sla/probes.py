@@ -14,13 +14,12 @@ from dmesh_dagster.pipeline.observed import last_looks
 from dmesh_dagster.pipeline.outcome import Result
 from dmesh_dagster.pipeline.sla import queries
 from dmesh_dagster.pipeline.sla.reading import PROBE_SECONDS, EngineDown, Reader, limited
-from dmesh_dagster.pipeline.sla.reconciliation import compare, source_figures
+from dmesh_dagster.pipeline.sla.reconciliation import RECONCILE_SECONDS, compare, source_figures
 from dmesh_dagster.pipeline.sla.verdicts import Observation
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.attempts import attempts, latest
 
 _RECENT_LOADS = 7
-_RECONCILE_SECONDS = 900
 
 
 @dataclass(frozen=True)
@@ -106,14 +105,14 @@ class Prober:
                 return {"unknown": "Not reconciled: its source has data that is not yet published."}
             figures = self._source_figures(product, data)
         names = [promise.column.name] if promise.column else []
-        with self.reader.open(product, names, _RECONCILE_SECONDS) as rows:
+        with self.reader.open(product, names, RECONCILE_SECONDS) as rows:
             return compare(rows, promise, figures)
 
     def _source_figures(self, product: Product, data: Data) -> Mapping[str, object]:
         if product.key not in self._figures:
             try:
                 as_of = data.renewed_at or self.now
-                with self.ws.connect(tables=()) as con, limited(con, _RECONCILE_SECONDS):
+                with self.ws.connect(tables=()) as con, limited(con, RECONCILE_SECONDS):
                     self._figures[product.key] = source_figures(self.ws, con, product, as_of)
             except DmeshError as error:
                 self._figures[product.key] = error

@@ -7,16 +7,11 @@ from zoneinfo import ZoneInfo
 from dmesh_dagster.contracts.model import Column, Kind
 from dmesh_dagster.engines.sql import quote_name, quote_text
 from dmesh_dagster.mesh.promises import Arrival
+from dmesh_dagster.mesh.reconciling import moment_sql
 from dmesh_dagster.pipeline.sla.reading import Rows
 from dmesh_dagster.pipeline.sla.verdicts import Observation
 
 _MOST_NAMED = 10
-
-
-def moment_sql(moment: datetime) -> str:
-    return (
-        f"CAST('{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}+00:00' AS TIMESTAMP WITH TIME ZONE)"
-    )
 
 
 def try_reading(rows: Rows, column: Column) -> None:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 from threading import Timer
 from typing import Any
@@ -75,8 +74,7 @@ class Reader(ExitStack):
         return self.enter_context(Cluster(settings))
 
 
-def reach_trino(ws: Workspace, now: datetime) -> None:
-    """As a step of the monitor, this makes a cluster that is down one incident, the platform's."""
+def reach_trino(ws: Workspace) -> None:
     if ws.mesh.settings.engine.trino:
         with Reader(ws) as reader, reader.cluster(PROBE_SECONDS) as cluster:
             cluster.rows("SELECT count(*) FROM information_schema.schemata")

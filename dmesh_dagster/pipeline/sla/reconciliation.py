@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
+from itertools import islice
 
 import duckdb
 from duckdb import DuckDBPyConnection
@@ -14,34 +15,35 @@ from dmesh_dagster.engines.staging import typed_select
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Product, SourceBuild
 from dmesh_dagster.mesh.promises import Agreement, promises
+from dmesh_dagster.mesh.reconciling import ReconcileQuery, reconcile_query
 from dmesh_dagster.pipeline import serving
+from dmesh_dagster.pipeline.cluster.reading import parse, through_views, views_for
 from dmesh_dagster.pipeline.sandbox import tables_read
-from dmesh_dagster.pipeline.sla.queries import moment_sql
-from dmesh_dagster.pipeline.sla.reading import Rows
+from dmesh_dagster.pipeline.sla.reading import Reader, Rows
 from dmesh_dagster.pipeline.sla.verdicts import Observation, percent_apart
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage import views
+
+RECONCILE_SECONDS = 900
+
+_Answer = tuple[list[str], list[tuple[object, ...]]]  # the names of the columns, and two rows
 
 
 def source_figures(
     ws: Workspace, con: DuckDBPyConnection, product: Product, published_at: datetime
 ) -> dict[str, object]:
-    """By lower-cased name. It leaves the connection locked down."""
-    query = product.settings.monitoring.reconcile.query
-    if query is None:
-        assert isinstance(product.build, SourceBuild)  # or it would have no such promise
-        folder = ws.mesh.domains[product.domain].folder
-        batch = read_source(con, product.build.source, folder, product.table)
-        agreements = _agreements(product)
-        figures = ", ".join(f"{_figure(each)} AS {quote_name(each.name)}" for each in agreements)
-        query = f"SELECT {figures} FROM ({typed_select(batch, product.table)})"
+    """By lower-cased name. It may leave the connection locked down."""
+    if not product.settings.monitoring.reconcile.query:
+        names, rows = _ask(con, _over_own_source(ws, con, product))
+    elif (query := reconcile_query(ws.mesh, product, published_at)).dialect == "trino":
+        names, rows = _in_cluster(ws, product, query)
     else:
-        query = query.replace("{published_at}", moment_sql(published_at))
-        _expose(ws, con, product, query)
-    rows = con.execute(query).fetchmany(2)
+        names, rows = _in_worker(ws, con, product, query)
     if len(rows) != 1:
-        raise DmeshError("The reconcile query must return one row.", fix=_fix(product))
-    return {name.lower(): cell for (name, *_), cell in zip(con.description, rows[0], strict=True)}
+        wanted = ", ".join(each.name for each in _agreements(product))
+        fix = f"Aggregate the source into the columns {wanted}."
+        raise DmeshError("The reconcile query must return one row.", fix=fix)
+    return dict(zip(map(str.lower, names), rows[0], strict=True))
 
 
 def figures_with_load(
@@ -71,26 +73,40 @@ def compare(rows: Rows, promise: Agreement, figures: Mapping[str, object]) -> Ob
     return gap | {"table": _show(here), "source": _show(there)}
 
 
-def _expose(ws: Workspace, con: DuckDBPyConnection, product: Product, query: str) -> None:
-    """The query may read what the product's transform may: its domain's sources, and its inputs."""
-    domain = ws.mesh.domains[product.domain]
-    sources = {f"source.{name}".lower(): each for name, each in domain.settings.sources.items()}
-    inputs = {key.lower(): key for key in product.inputs}
-    files: list[str] = []
-    for name in tables_read(con, query, domain.place.file):
-        if name in sources:
-            relation = source_relation(con, sources[name], domain.folder)
-            views.create(con, {name: f"FROM {relation}"})
-        elif name in inputs and (publication := ws.publication(inputs[name])):
-            views.create(con, serving.views_for(ws.mesh, publication, product.team))
-            files += publication.contents.files
-        else:
-            raise DmeshError(
-                f"The reconcile query reads {name}.",
-                fix=f"It can read {', '.join([*sources, *inputs]) or 'only sources and inputs'}.",
-                file=domain.place.file,
-            )
-    lock_down(con, files)
+def _over_own_source(ws: Workspace, con: DuckDBPyConnection, product: Product) -> str:
+    assert isinstance(product.build, SourceBuild)  # or it would have no such promise
+    folder = ws.mesh.domains[product.domain].folder
+    batch = read_source(con, product.build.source, folder, product.table)
+    figures = (f"{_figure(each)} AS {quote_name(each.name)}" for each in _agreements(product))
+    return f"SELECT {', '.join(figures)} FROM ({typed_select(batch, product.table)})"
+
+
+def _in_worker(
+    ws: Workspace, con: DuckDBPyConnection, product: Product, query: ReconcileQuery
+) -> _Answer:
+    tables_read(con, query.sql)  # as DuckDB itself parses it
+    for name, source in query.sources.items():
+        relation = source_relation(con, source, ws.mesh.domains[product.domain].folder)
+        views.create(con, {name: f"FROM {relation}"})
+    inputs = [ws.require_published(key) for key in query.inputs]
+    for publication in inputs:
+        views.create(con, serving.views_for(ws.mesh, publication, product.team))
+    lock_down(con, [file for publication in inputs for file in publication.contents.files])
+    return _ask(con, query.sql)
+
+
+def _in_cluster(ws: Workspace, product: Product, query: ReconcileQuery) -> _Answer:
+    seen: dict[str, str] = {}
+    for key in query.inputs:
+        seen |= views_for(ws.mesh, ws.require_published(key), product.team)
+    with Reader(ws) as reader, reader.cluster(RECONCILE_SECONDS) as cluster:
+        names, rows = cluster.stream(through_views(parse(query.sql), seen))
+        return names, list(islice(rows, 2))
+
+
+def _ask(con: DuckDBPyConnection, sql: str) -> _Answer:
+    rows = con.execute(sql).fetchmany(2)
+    return [name for name, *_ in con.description], rows
 
 
 def _agreements(product: Product) -> list[Agreement]:
@@ -114,11 +130,6 @@ def _figure(promise: Agreement) -> str:
         name = f"CAST({name} AS DOUBLE)"
     distinct = promise.aggregate == "distinct"
     return f"count(DISTINCT {name})" if distinct else f"{promise.aggregate}({name})"
-
-
-def _fix(product: Product) -> str:
-    names = ", ".join(each.name for each in _agreements(product))
-    return f"Aggregate the source into the columns {names}."
 
 
 def _number(value: object, promise: Agreement) -> Decimal:
