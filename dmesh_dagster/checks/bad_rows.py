@@ -5,7 +5,6 @@ from pathlib import Path
 
 from dmesh_dagster.checks.parts import numbered, text_of
 from dmesh_dagster.checks.rules import RowRule
-from dmesh_dagster.checks.scan import FAULTS
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.duckdb import Connection
 from dmesh_dagster.engines.sql import quote_name, quote_text
@@ -31,13 +30,16 @@ def copy_options(file: Path) -> str:
     )
 
 
-def save_bad_rows(con: Connection, batch: Batch, rules: Mapping[int, RowRule], file: Path) -> None:
-    """`rules` are the broken ones, by their index in the table of faults."""
+def reason(rule: RowRule) -> str:
+    return f"{rule.label} is {rule.complaint}"
+
+
+def save_bad_rows(
+    con: Connection, batch: Batch, faults: str, rules: Mapping[int, RowRule], file: Path
+) -> None:
+    """`rules` are the broken ones, by their index in the table `faults`."""
     options, as_csv = copy_options(file), file.suffix.lower() == ".csv"
-    reasons = ", ".join(
-        f"({index}, {quote_text(f'{rule.label} is {rule.complaint}')})"
-        for index, rule in rules.items()
-    )
+    reasons = ", ".join(f"({index}, {quote_text(reason(rule))})" for index, rule in rules.items())
     cells = {
         f"cell{index}": text_of(field) if as_csv else field.raw
         for index, field in enumerate(batch.fields.values())
@@ -52,7 +54,7 @@ def save_bad_rows(con: Connection, batch: Batch, rules: Mapping[int, RowRule], f
     con.execute(
         f"COPY (SELECT {', '.join(columns)}, pos + 1 AS _row FROM ({numbered(batch, cells)})"
         " JOIN (SELECT pos, string_agg(DISTINCT reason, '; ' ORDER BY reason) AS reasons"
-        f" FROM {FAULTS} JOIN (VALUES {reasons}) AS broken(rule, reason) USING (rule) GROUP BY pos)"
+        f" FROM {faults} JOIN (VALUES {reasons}) AS broken(rule, reason) USING (rule) GROUP BY pos)"
         f" USING (pos) ORDER BY pos) TO {quote_text(str(file.absolute()))}"
         f" ({options}, USE_TMP_FILE false)"
     )

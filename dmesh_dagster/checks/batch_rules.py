@@ -1,13 +1,14 @@
 """Rules that a batch breaks as a whole: its size, its age and SQL rules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from dmesh_dagster.checks.freshness import staleness
-from dmesh_dagster.checks.queries import judge_queries
+from dmesh_dagster.checks.queries import ask_sandbox, judge_queries
 from dmesh_dagster.checks.report import Violation
-from dmesh_dagster.checks.rules import FreshnessRule, QueryRule, RowCountRule, Rule, Target
+from dmesh_dagster.checks.rules import FreshnessRule, RowCountRule, Rule, Target
 from dmesh_dagster.checks.verdict import count_of, unmet, violation
 from dmesh_dagster.contracts.model import Table
 from dmesh_dagster.engines.batch import Batch
@@ -15,11 +16,13 @@ from dmesh_dagster.engines.duckdb import Connection
 from dmesh_dagster.engines.staging import typed_select
 
 
-def as_target(batch: Batch, table: Table) -> Target:
+def as_target(
+    batch: Batch, table: Table, select: Callable[[Batch, Table], str] = typed_select
+) -> Target:
     """A batch as relationships and SQL rules see it: typed, and without what is missing."""
     present = tuple(column for column in table.columns if column.name in batch.fields)
     table = replace(table, columns=present)
-    return Target(f"({typed_select(batch, table)})" if present else batch.relation, table)
+    return Target(f"({select(batch, table)})" if present else batch.relation, table)
 
 
 def judge_batch_rules(
@@ -32,12 +35,18 @@ def judge_batch_rules(
     now: datetime,
     others: Sequence[Target] = (),
 ) -> dict[Rule, Violation]:
-    queries = [rule for rule in rules if isinstance(rule, QueryRule)]
-    found = judge_queries(con, queries, [as_target(batch, table), *others], now)
+    tables = [as_target(batch, table), *others]
+    found = judge_queries(con, rules, tables, partial(ask_sandbox, con, tables, now))
     for rule in rules:
-        if isinstance(rule, RowCountRule) and (required := unmet(rule, rows)):
-            message = f"The batch has {count_of(rows, 'row')}; {required}."
-            found[rule] = violation(table, rule, message, count=rows)
-        elif isinstance(rule, FreshnessRule) and (stale := staleness(con, batch, rule)):
+        if isinstance(rule, FreshnessRule) and (stale := staleness(con, batch, rule)):
             found[rule] = violation(table, rule, stale)
-    return found
+    return found | judge_row_counts(table, rules, rows)
+
+
+def judge_row_counts(table: Table, rules: Sequence[Rule], rows: int) -> dict[Rule, Violation]:
+    size = f"The batch has {count_of(rows, 'row')}"
+    return {
+        rule: violation(table, rule, f"{size}; {required}.", count=rows)
+        for rule in rules
+        if isinstance(rule, RowCountRule) and (required := unmet(rule, rows))
+    }

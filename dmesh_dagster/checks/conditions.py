@@ -79,16 +79,7 @@ def invalid(rule: QualityRule, type: DataType) -> Condition:
     pattern = matching(rule.pattern, type)
     if rule.valid_values is None:
         return pattern
-    listed = one_of(rule.valid_values, type)
-    return Condition(
-        f"{listed.complaint}, or {pattern.complaint}",
-        lambda both: f"{listed.sql(f'({both}).value')} OR {pattern.sql(f'({both}).text')}",
-        lambda both: listed.python(both["value"]) or pattern.python(both["text"]),
-        lambda cell: (
-            f"CASE WHEN {cell.value} IS NOT NULL"
-            f" THEN {{'value': {cell.value}, 'text': {pattern.subject(cell)}}} END"
-        ),
-    )
+    return one_of([each for each in rule.valid_values if not pattern.python(show(each))], type)
 
 
 def missing(rule: QualityRule, type: DataType) -> Condition:
@@ -157,7 +148,7 @@ def _length(sign: str, words: str, limit: Scalar, type: DataType) -> Condition:
 def _size(sign: str, words: str, limit: Scalar, type: DataType) -> Condition:
     def count(cell: Field) -> str:
         if type.kind is not Kind.OBJECT:
-            return f"{'cardinality' if type.kind is Kind.MAP else 'len'}({cell.value})"
+            return f"{'cardinality' if type.kind is Kind.MAP else 'array_length'}({cell.value})"
         # An absent key is a null, so a null is no property.
         members = f"map_values(CAST({cell.value} AS MAP(VARCHAR, JSON)))"
         return f"len(list_filter({members}, lambda __member: json_type(__member) <> 'NULL'))"
@@ -184,7 +175,7 @@ def _multiple_of(limit: Scalar, type: DataType) -> Condition:
 
     def sql(text: str) -> str:
         exact = f"TRY_CAST({text} AS DECIMAL(38, {min(scale, 37)}))"
-        digits = rf"CAST(regexp_replace({text}, '\.|e.*', '', 'g') AS HUGEINT)"
+        digits = f"CAST(replace(split_part(lower({text}), 'e', 1), '.', '') AS DECIMAL(38, 0))"
         return (
             f"CASE WHEN {exact} IS NULL THEN {digits} % {odd_part} <> 0"  # too large for a decimal
             f" ELSE CAST(CAST({exact} AS VARCHAR) AS DOUBLE) <> CAST({text} AS DOUBLE)"
@@ -207,7 +198,7 @@ _UNIQUE_ITEMS = Condition(
 )
 _NORMALIZED = Condition(
     "not of length 1",
-    lambda items: f"abs(sqrt(list_inner_product({items}, {items})) - 1) > {NORM_TOLERANCE}",
+    lambda items: f"abs(sqrt(list_dot_product({items}, {items})) - 1) > {NORM_TOLERANCE}",
     lambda items: abs(math.hypot(*items) - 1) > NORM_TOLERANCE,
     lambda cell: (
         f"list_filter(TRY_CAST({cell.value} AS DOUBLE[]), lambda __item: __item IS NOT NULL)"

@@ -1,5 +1,7 @@
 """Rules that compare rows with other rows: uniqueness and relationships."""
 
+from collections.abc import Sequence
+
 from dmesh_dagster.checks.parts import CONTAINERS, numbered, select_cells, text_of
 from dmesh_dagster.checks.rules import ReferenceRule, RowRule, UniqueRule
 from dmesh_dagster.contracts.model import Column, Kind
@@ -49,16 +51,21 @@ def select_repeats(batch: Batch, rule: UniqueRule, suspects: str | None = None) 
 
 def select_orphans(batch: Batch, rule: ReferenceRule) -> str:
     """Each row whose key is not in the table that it points at."""
+    found = select_target(batch, rule, [f"ours.{name}" for name in key_names(rule)])
+    return f"SELECT pos, text FROM ({select_keys(batch, rule)}) AS ours WHERE NOT EXISTS ({found})"
+
+
+def select_target(batch: Batch, rule: ReferenceRule, key: Sequence[str]) -> str:
+    """The rows that a key points at."""
     matches, theirs = [], []
-    for name, part, column in zip(key_names(rule), rule.parts, rule.target_columns, strict=True):
+    for index, (part, column) in enumerate(zip(rule.parts, rule.target_columns, strict=True)):
         value = quote_name(column.name) if rule.target else batch.fields[column.name].value
-        theirs.append(f"{value} AS {name}")
-        template = "{}" if _comparable(part.column, column) else "CAST({} AS VARCHAR)"
-        matches.append(f"{template.format(f'ours.{name}')} = {template.format(f'theirs.{name}')}")
+        theirs.append(f"{value} AS key{index}")
+        cast = "{}" if _comparable(part.column, column) else "CAST({} AS VARCHAR)"
+        matches.append(f"{cast.format(key[index])} = {cast.format(f'theirs.key{index}')}")
     return (
-        f"SELECT pos, text FROM ({select_keys(batch, rule)}) AS ours WHERE NOT EXISTS (SELECT 1"
-        f" FROM (SELECT {', '.join(theirs)} FROM {rule.target or batch.relation}) AS theirs"
-        f" WHERE {' AND '.join(matches)})"
+        f"SELECT 1 FROM (SELECT {', '.join(theirs)} FROM {rule.target or batch.relation}) AS theirs"
+        f" WHERE {' AND '.join(matches)}"
     )
 
 

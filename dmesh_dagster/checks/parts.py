@@ -55,12 +55,13 @@ def whole(column: Column) -> Part:
 
 def with_named_fields(batch: Batch) -> Batch:
     """The same batch, with each field worked out once however many rules mention it."""
-    read, fields = ["true AS present"], {}
+    read, fields = [f"{batch.position or 'NULL'} AS __position"], {}
     for index, (name, field) in enumerate(batch.fields.items()):
         read += [f"{field.raw} AS __raw{index}", f"{field.value} AS __value{index}"]
         fields[name] = replace(field, raw=f"__raw{index}", value=f"__value{index}")
     relation = f"(SELECT {', '.join(read)} FROM {batch.relation})"
-    return replace(batch, relation=relation, fields=fields)
+    position = batch.position and "__position"
+    return replace(batch, relation=relation, fields=fields, position=position)
 
 
 def misfit(cell: Field) -> str:

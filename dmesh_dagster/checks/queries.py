@@ -1,15 +1,14 @@
-"""SQL rules. They run in a process of their own, on a copy of the columns that they read."""
+"""SQL rules. One that is forbidden, fails or runs too long blocks, whatever its severity."""
 
 import json
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 from dmesh_dagster.checks import sandbox
+from dmesh_dagster.checks.answers import TIME_LIMIT, Answer, timed_out
 from dmesh_dagster.checks.query_text import Query, read_query
 from dmesh_dagster.checks.report import Violation
 from dmesh_dagster.checks.rules import QueryRule, Rule, Target
@@ -17,36 +16,59 @@ from dmesh_dagster.checks.scratch import scratch_folder
 from dmesh_dagster.checks.verdict import quoted, unmet, violation
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Table
-from dmesh_dagster.engines.duckdb import Connection
+from dmesh_dagster.engines.duckdb import Connection, one_row
 from dmesh_dagster.engines.sql import quote_name, quote_text
 from dmesh_dagster.errors import DmeshError
 
-TIME_LIMIT = 60.0  # seconds, for each query
-Answer = Mapping[str, Any]  # as `sandbox` prints it
-
 
 def judge_queries(
-    con: Connection,
-    rules: Sequence[QueryRule],
+    parser: Connection,
+    rules: Sequence[Rule],
     tables: Sequence[Target],
-    now: datetime,
+    ask: Callable[[Sequence[Query]], list[Answer]],
 ) -> dict[Rule, Violation]:
-    """The rules belong to the first of the tables, and may read the others by name."""
+    """The SQL rules among `rules`. They belong to the first table, and may read the others."""
     table, queries, found = tables[0].table, {}, dict[QueryRule, Violation | None]()
-    for rule in rules:
+    for rule in (each for each in rules if isinstance(each, QueryRule)):
         try:
-            queries[rule] = read_query(con, rule, table)
+            queries[rule] = read_query(parser, rule, table)
         except DmeshError as error:
             found[rule] = _could_not_run(table, rule, error.cause)
-    if queries:
-        with scratch_folder(con) as folder:
-            views = dict(_copy_tables(con, tables, [*queries.values()], folder))
-            answers = _ask(con, views, [query.sql for query in queries.values()], now, folder)
-        for (rule, query), answer in zip(queries.items(), answers, strict=True):
-            columns = (column for each in tables for column in each.table.columns)
-            sensitive = any(column.sensitive and query.reads(column) for column in columns)
-            found[rule] = _judge(table, rule, query, answer, sensitive=sensitive)
+    answers = ask([*queries.values()]) if queries else []
+    for (rule, query), answer in zip(queries.items(), answers, strict=True):
+        columns = (column for each in tables for column in each.table.columns)
+        sensitive = any(column.sensitive and query.reads(column) for column in columns)
+        found[rule] = _judge(table, rule, query, answer, sensitive=sensitive)
     return {rule: each for rule, each in found.items() if each}
+
+
+def ask_sandbox(
+    con: Connection, tables: Sequence[Target], now: datetime, queries: Sequence[Query]
+) -> list[Answer]:
+    """In a process of its own, on a copy of the columns that the queries read."""
+    answers: list[Answer] = []
+    with scratch_folder(con) as folder:
+        job = {
+            "views": dict(_copy_tables(con, tables, queries, folder)),
+            "seconds": TIME_LIMIT,
+            "memory": one_row(con, "SELECT current_setting('memory_limit')")[0],
+            "folder": str(folder),
+            "now": now.isoformat(),
+        }
+        while waiting := queries[len(answers) :]:  # one that is stopped takes the process with it
+            done = subprocess.run(
+                [sys.executable, "-P", "-m", sandbox.__name__],
+                input=json.dumps(job | {"queries": [query.sql for query in waiting]}).encode(),
+                capture_output=True,
+                check=False,
+            )
+            given = [Answer(**json.loads(line)) for line in done.stdout.splitlines()]
+            answers += given
+            if len(given) < len(waiting):
+                crashed = Answer(failure=f"it crashed the engine (exit {done.returncode})")
+                late = done.returncode == sandbox.TIMED_OUT
+                answers.append(timed_out(TIME_LIMIT) if late else crashed)
+    return answers
 
 
 def _copy_tables(
@@ -71,38 +93,17 @@ def _copy_tables(
         yield from ((name, file) for name in names)
 
 
-def _ask(
-    con: Connection, views: Mapping[str, str], queries: list[str], now: datetime, folder: Path
-) -> list[Answer]:
-    [(memory_limit,)] = con.sql("SELECT current_setting('memory_limit')").fetchall()
-    job = {"views": views, "seconds": TIME_LIMIT, "memory": memory_limit, "now": now.isoformat()}
-    answers: list[Answer] = []
-    while waiting := queries[len(answers) :]:  # a query that is stopped takes the process with it
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", sandbox.__name__],
-            input=json.dumps(job | {"queries": waiting, "folder": str(folder)}).encode(),
-            capture_output=True,
-            check=False,
-        )
-        given = [json.loads(line) for line in done.stdout.splitlines()]
-        answers += given
-        if len(given) < len(waiting):
-            late = f"it ran past the limit of {TIME_LIMIT:g} s"
-            crashed = f"it crashed the engine (exit {done.returncode})"
-            answers.append({"failure": late if done.returncode == sandbox.TIMED_OUT else crashed})
-    return answers
-
-
 def _judge(
     table: Table, rule: QueryRule, query: Query, answer: Answer, *, sensitive: bool
 ) -> Violation | None:
-    if "failure" in answer:
-        detail = answer.get("detail")
-        hidden = not detail or (sensitive and answer["may_quote_data"])
-        return _could_not_run(table, rule, answer["failure"] + ("" if hidden else f": {detail}"))
-    text = answer["text"]
+    if answer.failure:
+        hidden = not answer.detail or (sensitive and answer.may_quote_data)
+        return _could_not_run(
+            table, rule, answer.failure + ("" if hidden else f": {answer.detail}")
+        )
+    text = answer.text
     wants_text = any(isinstance(each.value, str) for each in rule.thresholds)
-    measure = text if wants_text or answer["number"] is None else Decimal(answer["number"])
+    measure = text if wants_text or answer.number is None else answer.number
     required = unmet(rule, measure)
     if required is None:
         return None

@@ -1,20 +1,17 @@
 """Reads a SQL rule's query with DuckDB's own parser, before anything runs."""
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from dmesh_dagster.checks.rules import QueryRule
 from dmesh_dagster.contracts.model import Column, Table
+from dmesh_dagster.contracts.placeholders import fill_placeholders
 from dmesh_dagster.engines.duckdb import Connection
-from dmesh_dagster.engines.sql import quote_name, quote_text
+from dmesh_dagster.engines.sql import quote_text
 from dmesh_dagster.errors import DmeshError
 
-_PLACEHOLDER = re.compile(
-    r"""(["'`]?)\$?\{\s*(object|table|model|property|column|field|schema)\s*\}\1""", re.IGNORECASE
-)
 _TABLE_FUNCTIONS = {"generate_series", "json_each", "json_tree", "range", "unnest"}
 _COUNTS = {"count", "count_if", "count_star", "countif"}
 
@@ -32,7 +29,8 @@ class Query:
 
 def read_query(con: Connection, rule: QueryRule, table: Table) -> Query:
     """Raises DmeshError for anything but one query over the tables at hand."""
-    sql = _fill_placeholders(rule, table)
+    path = [column.name for column in rule.part.lineage] if rule.part else []
+    sql = fill_placeholders(rule.query, table.name, path)
     [(text,)] = con.sql(f"SELECT json_serialize_sql({quote_text(sql)})").fetchall()
     try:
         tree = json.loads(text)
@@ -54,20 +52,6 @@ def read_query(con: Connection, rule: QueryRule, table: Table) -> Query:
         _reads_every_column(nodes),
         len(results) == 1 and results[0].get("function_name") in _COUNTS,
     )
-
-
-def _fill_placeholders(rule: QueryRule, table: Table) -> str:
-    def fill(match: re.Match[str]) -> str:
-        word = match[2].lower()
-        if word in ("object", "table", "model", "schema"):
-            names = ["main" if word == "schema" else table.name]
-        elif rule.part:
-            names = [column.name for column in rule.part.lineage]
-        else:
-            raise DmeshError(f"{match[0]} stands for a column, but the rule is on the table")
-        return quote_text(".".join(names)) if match[1] == "'" else ".".join(map(quote_name, names))
-
-    return _PLACEHOLDER.sub(fill, rule.query)
 
 
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:

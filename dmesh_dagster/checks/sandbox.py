@@ -6,13 +6,12 @@ DuckDB cannot be interrupted inside one slow function call, so a time limit need
 import json
 import os
 import sys
-from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from threading import Timer
-from typing import Any
 
 import duckdb
 
+from dmesh_dagster.checks.answers import Answer, answer_of
 from dmesh_dagster.engines.duckdb import EngineSettings, connect, lock_down
 from dmesh_dagster.engines.sql import quote_name, quote_text
 from dmesh_dagster.engines.staging import parquet_relation
@@ -40,37 +39,22 @@ def main() -> None:
         timer.start()
         answer = _answer(con, query)
         timer.cancel()
-        print(json.dumps(answer), flush=True)
+        print(json.dumps(vars(answer)), flush=True)
 
 
-def _answer(con: duckdb.DuckDBPyConnection, query: str) -> dict[str, Any]:
+def _answer(con: duckdb.DuckDBPyConnection, query: str) -> Answer:
     try:
         result = con.sql(query)
-        if len(result.columns) != 1:
-            return {"failure": f"it gives {len(result.columns)} columns, not one value"}
         rows = result.limit(2).project("CAST(#1 AS VARCHAR)").fetchall()
     except duckdb.PermissionException:
-        return {"failure": "it reads a file or the network, which is forbidden"}
+        return Answer(failure="it reads a file or the network, which is forbidden")
     except duckdb.Error as error:
-        return {
-            "failure": f"it failed with a {type(error).__name__.removesuffix('Exception')} error",
-            "detail": str(error).splitlines()[0].split("Error: ", 1)[-1][:300],
-            "may_quote_data": not isinstance(error, _ABOUT_THE_QUERY),
-        }
-    if len(rows) != 1:
-        return {"failure": f"it gives {'several rows' if rows else 'no row'}, not one value"}
-    [(text,)] = rows
-    if text is None:
-        return {"failure": "it gives NULL; use coalesce to say what that means"}
-    return {"text": text, "number": _number(text)}
-
-
-def _number(text: str) -> str | None:
-    try:
-        number = Decimal({"true": "1", "false": "0"}.get(text, text))
-    except InvalidOperation:
-        return None
-    return str(number) if number.is_finite() else None
+        return Answer(
+            failure=f"it failed with a {type(error).__name__.removesuffix('Exception')} error",
+            detail=str(error).splitlines()[0].split("Error: ", 1)[-1][:300],
+            may_quote_data=not isinstance(error, _ABOUT_THE_QUERY),
+        )
+    return answer_of(len(result.columns), [text for (text,) in rows])
 
 
 if __name__ == "__main__":

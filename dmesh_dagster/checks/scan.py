@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dmesh_dagster.checks.bad_rows import save_bad_rows
 from dmesh_dagster.checks.compiler import compile_scan, is_flagged, is_hashed
 from dmesh_dagster.checks.hashes import HashFile
 from dmesh_dagster.checks.keys import select_orphans, select_repeats
@@ -24,7 +25,7 @@ from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.duckdb import Connection
 from dmesh_dagster.engines.staging import parquet_relation
 
-FAULTS = "temp.main.dmesh_faults"
+_FAULTS = "temp.main.dmesh_faults"
 _FAULT = pa.schema({"rule": pa.int32(), "pos": pa.int64(), "text": pa.string()})
 _SUSPECTS = "temp.main.dmesh_suspects"
 _ROWS_AT_ONCE = 1 << 17
@@ -48,7 +49,7 @@ class Scan:
         with pq.ParquetWriter(file, _FAULT) as writer:
             for lot in _stream(con, compile_scan(batch, rules)):
                 self._take(lot, writer)
-        con.execute(f"CREATE OR REPLACE TEMP TABLE {FAULTS} AS FROM {parquet_relation([file])}")
+        con.execute(f"CREATE OR REPLACE TEMP TABLE {_FAULTS} AS FROM {parquet_relation([file])}")
 
     def _take(self, lot: pa.RecordBatch, writer: pq.ParquetWriter) -> None:
         for index in self._flagged:
@@ -63,27 +64,31 @@ class Scan:
         self.rows += len(lot)
 
     def close(self) -> None:
-        self._con.execute(f"DROP TABLE {FAULTS}; DROP TABLE IF EXISTS {_SUSPECTS}")
+        self._con.execute(f"DROP TABLE {_FAULTS}; DROP TABLE IF EXISTS {_SUSPECTS}")
 
     def marked(self) -> list[RowRule]:
         """The rules that the scan itself found values against."""
-        indexes = self._con.sql(f"SELECT DISTINCT rule FROM {FAULTS}").fetchall()
+        indexes = self._con.sql(f"SELECT DISTINCT rule FROM {_FAULTS}").fetchall()
         return [self._rules[index] for (index,) in indexes]
 
-    def broken(self) -> dict[int, Tally]:
+    def broken(self) -> dict[RowRule, Tally]:
         """What each broken rule found."""
         for index, rule in enumerate(self._rules):
             if offenders := self._second_look(index, rule):
                 self._con.execute(
-                    f"INSERT INTO {FAULTS} SELECT {index}, pos, text FROM ({offenders})"
+                    f"INSERT INTO {_FAULTS} SELECT {index}, pos, text FROM ({offenders})"
                 )
-        recorded = f"SELECT rule, count(DISTINCT pos) FROM {FAULTS} GROUP BY rule"
+        recorded = f"SELECT rule, count(DISTINCT pos) FROM {_FAULTS} GROUP BY rule"
         counts = self._flagged | dict(self._con.sql(recorded).fetchall())
         return {
-            index: self._tally(index, counts.get(index, 0))
+            rule: self._tally(index, counts.get(index, 0))
             for index, rule in enumerate(self._rules)
             if breaks(rule, counts.get(index, 0), self.rows)
         }
+
+    def save_bad_rows(self, rules: Sequence[RowRule], file: Path) -> None:
+        indexed = {self._rules.index(rule): rule for rule in rules}
+        save_bad_rows(self._con, self._batch, _FAULTS, indexed, file)
 
     def _second_look(self, index: int, rule: RowRule) -> str | None:
         """A query for the offenders that the scan could not name, if there may be any."""
@@ -113,7 +118,7 @@ class Scan:
             return Tally(0)
         top = self._con.sql(
             f"SELECT left(text, {VALUE_LENGTH}), times, count(*) OVER (), min(first) OVER () FROM"
-            f" (SELECT text, count(*) AS times, min(pos) AS first FROM {FAULTS}"
+            f" (SELECT text, count(*) AS times, min(pos) AS first FROM {_FAULTS}"
             f" WHERE rule = {index} GROUP BY text) ORDER BY times DESC, first, text"
             f" LIMIT {TOP_VALUES}"
         ).fetchall()

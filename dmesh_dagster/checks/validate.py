@@ -6,12 +6,12 @@ from contextlib import closing
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import duckdb
 import pandas as pd
 from pandera.errors import SchemaErrorReason, SchemaErrors, SchemaWarning
 
-from dmesh_dagster.checks.bad_rows import save_bad_rows
 from dmesh_dagster.checks.batch_rules import judge_batch_rules
 from dmesh_dagster.checks.frames import check_frame, frame_run
 from dmesh_dagster.checks.parts import with_named_fields
@@ -20,16 +20,19 @@ from dmesh_dagster.checks.rules import RowRule, Rule, Target
 from dmesh_dagster.checks.scan import Scan
 from dmesh_dagster.checks.schema import ContractSchema, build_schema
 from dmesh_dagster.checks.scratch import scratch_folder
-from dmesh_dagster.checks.verdict import judge_columns, judge_rows, violation
+from dmesh_dagster.checks.verdict import judge_columns, judge_rows, refusing, violation
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Contract, Table
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.columns import match_columns, undeclared
 from dmesh_dagster.engines.duckdb import Connection, explained
 
+if TYPE_CHECKING:
+    from dmesh_dagster.engines.trino.cluster import Cluster
+
 
 def validate_batch(
-    con: Connection,
+    con: "Connection | Cluster",
     contract: Contract,
     table: Table,
     batch: Batch,
@@ -46,47 +49,39 @@ def validate_batch(
     `bad_rows` is written only if rows break a blocking rule.
     """
     schema = build_schema(contract, table, now=now, targets=targets, freshness=freshness)
-    run = partial(_scan, con, schema, table, now=now, others=others, bad_rows=bad_rows)
-    with explained(f"Cannot check {table.name}"):
-        try:
-            return run(batch)
-        except (_Misfit, duckdb.InvalidInputException):
-            if batch.settle is None:
-                raise
-        return run(batch.settle())
+    rules = list(schema.rules())
+    if isinstance(con, Connection):
+        with explained(f"Cannot check {table.name}"):
+            batch, rows, found = _judge_rows(con, table, batch, rules, bad_rows)
+            found |= judge_batch_rules(con, table, batch, rules, rows=rows, now=now, others=others)
+    else:
+        from dmesh_dagster.checks.trino.backend import judge_in_cluster
 
-
-class _Misfit(Exception):
-    """A hopeful reading of a text file found a value that another spelling may explain."""
-
-
-def _scan(
-    con: Connection,
-    schema: ContractSchema,
-    table: Table,
-    batch: Batch,
-    *,
-    now: datetime,
-    others: Sequence[Target],
-    bad_rows: Path | None,
-) -> Report:
-    batch, rules = with_named_fields(batch), list(schema.rules())
-    row_rules = [rule for rule in rules if isinstance(rule, RowRule) and rule.applies_to(batch)]
-    found: dict[Rule, Violation] = {}
-    with scratch_folder(con) as folder, closing(Scan(con, batch, row_rules, folder)) as scan:
-        if batch.settle and any(rule.name == "type" for rule in scan.marked()):
-            raise _Misfit
-        refusing = {}
-        for index, tally in scan.broken().items():
-            rule = row_rules[index]
-            found[rule] = judge_rows(table, rule, tally, batch, scan.rows)
-            if tally.count and rule.severity is Severity.ERROR:
-                refusing[index] = rule
-        if bad_rows and refusing:
-            save_bad_rows(con, batch, refusing, bad_rows)
-    found |= judge_batch_rules(con, table, batch, rules, rows=scan.rows, now=now, others=others)
+        assert not (freshness or others), "these are for `check`, which runs in DuckDB"
+        rows, found = judge_in_cluster(con, table, batch, rules, now, bad_rows)
     columns = judge_columns(table, batch.fields, batch.undeclared)
-    return _report(schema, scan.rows, found, columns, batch.notes)
+    return _report(schema, rows, found, columns, batch.notes)
+
+
+def _judge_rows(
+    con: Connection, table: Table, batch: Batch, rules: Sequence[Rule], bad_rows: Path | None
+) -> tuple[Batch, int, dict[Rule, Violation]]:
+    """Gives the reading that was judged, since a hopeful one may have to be settled."""
+    named = with_named_fields(batch)
+    own = [rule for rule in rules if isinstance(rule, RowRule) and rule.applies_to(batch)]
+    try:
+        with scratch_folder(con) as folder, closing(Scan(con, named, own, folder)) as scan:
+            if not (batch.settle and any(rule.name == "type" for rule in scan.marked())):
+                broken = scan.broken()
+                if bad_rows and (blocking := refusing(broken)):
+                    scan.save_bad_rows(blocking, bad_rows)
+                judge = partial(judge_rows, table, batch=batch, rows=scan.rows)
+                return batch, scan.rows, {rule: judge(rule, each) for rule, each in broken.items()}
+    except duckdb.InvalidInputException:
+        if batch.settle is None:
+            raise
+    assert batch.settle
+    return _judge_rows(con, table, batch.settle(), rules, bad_rows)
 
 
 def validate_frame(

@@ -1,7 +1,7 @@
 """From what a backend counted to a violation, in words. Both backends end here."""
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
@@ -65,6 +65,13 @@ def tolerates(rule: Rule) -> bool:
 
 def breaks(rule: RowRule, count: int, rows: int) -> bool:
     return unmet(rule, _measure(rule, count, rows)) is not None if rule.thresholds else count > 0
+
+
+def refusing(broken: Mapping[RowRule, Tally]) -> list[RowRule]:
+    """The broken rules whose offenders are bad rows."""
+    return [
+        rule for rule, tally in broken.items() if tally.count and rule.severity is Severity.ERROR
+    ]
 
 
 def unmet(rule: Rule, measure: Measure) -> str | None:

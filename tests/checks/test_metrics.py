@@ -19,41 +19,41 @@ def with_rule(rule, type="string"):
     return load(contract_text(f"{{name: v, logicalType: {type}, quality: [{{{rule}}}]}}"))
 
 
-@pytest.mark.parametrize(
-    ("rule", "cells", "count"),
-    [
-        ("metric: nullValues, mustBe: 0", ["a", "", None], 1),
-        ("metric: nullValues, mustBeLessThan: 25, unit: percent", [*"abc", None], 1),
-        ("metric: nullValues, mustBeLessOrEqualTo: 25, unit: percent", [*"abc", None], None),
-        ("metric: nullValues, mustBeLessThan: 1, unit: percent", [], None),
-        ("metric: nullValues, mustBeGreaterThan: 0", ["a"], 0),
-        ("metric: nullValues, mustNotBe: 1", [None], 1),
-        ("metric: nullValues, mustNotBeBetween: [0, 2]", [None], 1),
-        ("metric: nullValues, mustNotBeBetween: [0, 2]", [None, None], None),
-        ("metric: missingValues, mustBe: 0", ["a", "", None], 2),
-        (
-            "metric: missingValues, arguments: {missingValues: [N/A]}, mustBe: 0",
-            ["N/A", "", None],
-            2,
-        ),
-        ("metric: missingValues, arguments: {missingValues: [null]}, mustBe: 0", ["", None], 1),
-        (
-            "metric: invalidValues, arguments: {validValues: [a]}, mustBeLessThan: 2",
-            [*"ab", None],
-            None,
-        ),
-        ("metric: invalidValues, arguments: {validValues: [a]}, mustBeLessThan: 2", [*"abc"], 2),
-        ("metric: invalidValues, arguments: {pattern: '^a'}, mustBe: 0", ["ab", "ba", None], 1),
-        (
-            "metric: invalidValues, arguments: {pattern: a, validValues: [a, b]}, mustBe: 0",
-            ["a", "b", "aa"],
-            2,
-        ),
-        ("metric: duplicateValues, mustBe: 0", [*"aaab", None, None], 2),
-        ("metric: duplicateValues, mustBeLessThan: 50, unit: percent", [*"aab"], None),
-        ("metric: rowCount, mustBeGreaterOrEqualTo: 2", ["a"], 1),
-    ],
-)
+METRICS = [
+    ("metric: nullValues, mustBe: 0", ["a", "", None], 1),
+    ("metric: nullValues, mustBeLessThan: 25, unit: percent", [*"abc", None], 1),
+    ("metric: nullValues, mustBeLessOrEqualTo: 25, unit: percent", [*"abc", None], None),
+    ("metric: nullValues, mustBeLessThan: 1, unit: percent", [], None),
+    ("metric: nullValues, mustBeGreaterThan: 0", ["a"], 0),
+    ("metric: nullValues, mustNotBe: 1", [None], 1),
+    ("metric: nullValues, mustNotBeBetween: [0, 2]", [None], 1),
+    ("metric: nullValues, mustNotBeBetween: [0, 2]", [None, None], None),
+    ("metric: missingValues, mustBe: 0", ["a", "", None], 2),
+    (
+        "metric: missingValues, arguments: {missingValues: [N/A]}, mustBe: 0",
+        ["N/A", "", None],
+        2,
+    ),
+    ("metric: missingValues, arguments: {missingValues: [null]}, mustBe: 0", ["", None], 1),
+    (
+        "metric: invalidValues, arguments: {validValues: [a]}, mustBeLessThan: 2",
+        [*"ab", None],
+        None,
+    ),
+    ("metric: invalidValues, arguments: {validValues: [a]}, mustBeLessThan: 2", [*"abc"], 2),
+    ("metric: invalidValues, arguments: {pattern: '^a'}, mustBe: 0", ["ab", "ba", None], 1),
+    (
+        "metric: invalidValues, arguments: {pattern: a, validValues: [a, b]}, mustBe: 0",
+        ["a", "b", "aa"],
+        2,
+    ),
+    ("metric: duplicateValues, mustBe: 0", [*"aaab", None, None], 2),
+    ("metric: duplicateValues, mustBeLessThan: 50, unit: percent", [*"aab"], None),
+    ("metric: rowCount, mustBeGreaterOrEqualTo: 2", ["a"], 1),
+]
+
+
+@pytest.mark.parametrize(("rule", "cells", "count"), METRICS)
 def test_a_metric_is_held_to_its_threshold(rule, cells, count):
     report = by_both(with_rule(rule), frame_of(v=cells))
     assert [each.count for each in report.violations] == ([] if count is None else [count])

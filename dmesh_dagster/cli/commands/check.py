@@ -8,6 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dmesh_dagster.cli.options import NowOption, console, print_json, read_now
+from dmesh_dagster.cli.reading_options import (
+    DecimalMark,
+    Delimiter,
+    Encoding,
+    HeaderLine,
+    Nulls,
+    Sheet,
+)
 from dmesh_dagster.errors import DmeshError, location
 
 if TYPE_CHECKING:
@@ -19,10 +27,6 @@ class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
     JUNIT = "junit"
-
-
-def _reading(help: str, metavar: str) -> object:
-    return typer.Option(help=help, metavar=metavar, rich_help_panel="Reading files")
 
 
 def command(
@@ -49,14 +53,12 @@ def command(
     memory_limit: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Spill to disk past this, such as 500MB.")
     ] = None,
-    nulls: Annotated[
-        list[str] | None, _reading("Text that means null, such as NA. Repeat it for more.", "TEXT")
-    ] = None,
-    delimiter: Annotated[str | None, _reading("Between cells, or `tab`.", "CHAR")] = None,
-    encoding: Annotated[str | None, _reading("Such as windows-1250.", "NAME")] = None,
-    decimal: Annotated[str | None, _reading("The decimal mark: . or ,", "CHAR")] = None,
-    sheet: Annotated[str | None, _reading("The sheet of a workbook.", "NAME")] = None,
-    header_line: Annotated[int | None, _reading("The line of the header.", "N")] = None,
+    nulls: Nulls = None,
+    delimiter: Delimiter = None,
+    encoding: Encoding = None,
+    decimal: DecimalMark = None,
+    sheet: Sheet = None,
+    header_line: HeaderLine = None,
 ) -> None:
     """Validate data against a contract. Needs no mesh."""
     from dmesh_dagster.checks import standalone

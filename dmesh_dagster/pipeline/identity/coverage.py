@@ -12,6 +12,7 @@ from dmesh_dagster.engines.sql import quote_name, quote_text
 from dmesh_dagster.mesh.entities import Bridge, KeySpace, bridges
 from dmesh_dagster.pipeline import serving
 from dmesh_dagster.pipeline.identity.traces import erased_digests, key_trace, matching
+from dmesh_dagster.pipeline.runner import LocalRunner
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state import identity
 from dmesh_dagster.storage.state.schema import upsert
@@ -135,10 +136,9 @@ def _measure(
     file.parent.mkdir(mode=0o700, exist_ok=True)
     with ws.connect(tables=()) as con, explained(f"Cannot measure the coverage of {space.name}"):
         # An erasure that is under way must not put its keys into an incident.
-        erased = erased_digests(ws, con)
-        gone = (
-            matching([key_trace(bridge.entity, space.name, "key")], erased) if erased else "false"
-        )
+        erased = erased_digests(ws, LocalRunner(con, file.parent))
+        key = key_trace(bridge.entity, space.name, "key")
+        gone = matching([key.digest()], erased) if erased else "false"
         con.execute(
             "CREATE TEMP TABLE used AS SELECT key, used_in, count(*) AS rows"
             f" FROM ({held}) WHERE key IS NOT NULL AND NOT {gone} GROUP BY ALL;"
@@ -160,7 +160,7 @@ def _measure(
             "keys": keys,
             "mapped": keys - unmapped,
             "unmapped_in": dict(places.fetchall()),
-            "examples": [key for (key,) in top.fetchall()],
+            "examples": [text for (text,) in top.fetchall()],
         }
     with ws.state.begin() as connection:
         upsert(connection, identity.coverage, row)

@@ -10,13 +10,14 @@ from sqlalchemy import select
 
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.engines.duckdb import Connection, explained, one_row
-from dmesh_dagster.engines.sql import quote_name, quote_text
+from dmesh_dagster.engines.sql import quote_text
 from dmesh_dagster.engines.staging import parquet_relation
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.entities import key_columns
 from dmesh_dagster.mesh.model import Mesh, Product
 from dmesh_dagster.pipeline import serving
 from dmesh_dagster.pipeline.identity.traces import (
+    UUID,
     Link,
     Trace,
     key_trace,
@@ -24,11 +25,11 @@ from dmesh_dagster.pipeline.identity.traces import (
     matching,
     traces_of,
 )
-from dmesh_dagster.pipeline.steps.existing import published_rows
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.identity import erased_keys
+from dmesh_dagster.storage.views import declared_rows
 
-_SHAPES = {"uuid": "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", "integer": "-?[0-9]+"}
+_SHAPES = {"uuid": UUID, "integer": "-?[0-9]+"}
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class Person:
     dangling: dict[str, int] = field(default_factory=dict)  # others' rows that point at theirs
 
     def condition(self, traces: Iterable[Trace]) -> str:
-        return matching(traces, f"({', '.join(map(quote_text, sorted(self.keys)))})")
+        keys = (trace.digest() for trace in traces)
+        return matching(keys, f"({', '.join(map(quote_text, sorted(self.keys)))})")
 
 
 @dataclass(frozen=True)
@@ -94,8 +96,12 @@ def stored_tables(ws: Workspace, entity: str) -> list[Stored]:
             versions = []
             if published:
                 table = ws.tables.open(key)
-                contents = (table.publication(version).contents for version in table.versions)
-                versions = [published_rows(published, each) for each in contents]
+                now = f"FROM {ws.relation(key)} WHERE false"  # adds the columns that came later
+                kept = map(table.publication, table.versions)
+                versions = [
+                    f"(FROM {declared_rows(each.contents)} UNION ALL BY NAME {now})"
+                    for each in kept
+                ]
             found.append(Stored(key, traces, published, versions, refused_files(ws, key)))
     return found
 
@@ -153,7 +159,7 @@ def _learn(con: Connection, person: Person, table: Stored, by: list[Trace], key:
     """Adds the keys that their rows have ever had, but for those that now belong to another."""
     if not table.has(key):
         return
-    theirs, digest = person.condition(by), key.digest(quote_name)
+    theirs, digest = person.condition(by), key.digest()
     ever = " UNION ".join(f"SELECT {digest} FROM {rows} WHERE {theirs}" for rows in table.versions)
     others = f"SELECT {digest} FROM {table.versions[-1]} WHERE NOT {theirs}"
     person.keys |= {found for (found,) in con.sql(f"({ever}) EXCEPT {others}").fetchall() if found}

@@ -21,6 +21,6 @@ def ambiguous_keys(load: Load, rows: str) -> Iterator[Violation]:
                 f"SELECT {local} FROM {rows} GROUP BY 1"
                 f" HAVING count(DISTINCT {quote_name(entity.id)}) > 1"
             )
-            offending = f"FROM {rows} WHERE {local} IN ({shared})"
+            offending = f"SELECT * FROM {rows} WHERE {local} IN ({shared})"
             fault = f"a key that is mapped to more than one {name}"
             yield from load.offenders(AMBIGUOUS, (key,), offending, fault)

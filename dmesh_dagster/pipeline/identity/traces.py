@@ -10,16 +10,17 @@ from sqlalchemy import select
 
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.batch import Batch
-from dmesh_dagster.engines.duckdb import Connection
 from dmesh_dagster.engines.sql import quote_name, quote_text
 from dmesh_dagster.mesh.entities import KEY_PROPERTY, KeyColumn, key_columns
 from dmesh_dagster.mesh.model import Mesh, Product
 from dmesh_dagster.pipeline.load import Load
+from dmesh_dagster.pipeline.runner import Runner
 from dmesh_dagster.pipeline.steps.selection import leave_out
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.identity import erased_keys
 
-_UUID = "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_AT_ONCE = 10_000  # digests in one statement, whose length Trino limits
+UUID = "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,13 @@ class Trace:
     space: str
     columns: tuple[str, ...]
 
-    def digest(self, value_of: Callable[[str], str] = quote_name) -> str:
+    def digest(self, value_of: Callable[[str], str] = quote_name, *, trino: bool = False) -> str:
         """SQL, which is NULL when any of the columns is."""
         texts = (f"CAST({value_of(column)} AS VARCHAR)" for column in self.columns)
         # A UUID is the same in either case.
-        folded = (
-            f"if(regexp_full_match({text}, '{_UUID}'), lower({text}), {text})" for text in texts
-        )
-        return f"sha256({' || chr(31) || '.join((quote_text(self.space), *folded))})"
+        folded = (f"if(regexp_extract({t}, '{UUID}') = {t}, lower({t}), {t})" for t in texts)
+        whole = " || chr(31) || ".join((quote_text(self.space), *folded))
+        return f"lower(to_hex(sha256(to_utf8({whole}))))" if trino else f"sha256({whole})"
 
 
 @dataclass(frozen=True)
@@ -85,34 +85,35 @@ def traces_of(
     return own + [link.ours for link in links_of(mesh, product) if link.owned]
 
 
-def matching(
-    traces: Iterable[Trace], digests: str, value_of: Callable[[str], str] = quote_name
-) -> str:
-    """A condition that is never NULL. `digests` is SQL that can follow IN."""
-    tests = (f"coalesce({trace.digest(value_of)} IN {digests}, false)" for trace in traces)
-    return f"({' OR '.join(tests) or 'false'})"
+def matching(keys: Iterable[str], digests: str) -> str:
+    """Whether any of a row's digests is among `digests`, which can follow IN. It is never NULL."""
+    return f"({' OR '.join(f'coalesce({key} IN {digests}, false)' for key in keys) or 'false'})"
 
 
-def erased_digests(ws: Workspace, con: Connection) -> str | None:
+def erased_digests(ws: Workspace, runner: Runner) -> str | None:
     """The keys of everyone who was erased, as SQL that can follow IN; None if nobody was."""
     with ws.state.connect() as connection:
-        digests = list(connection.scalars(select(erased_keys.c.digest).distinct()))
-    if not digests:
-        return None
-    con.execute("CREATE OR REPLACE TEMP TABLE _erased AS SELECT unnest(?)", [digests])
-    return "(FROM _erased)"
+        digests = connection.scalars(select(erased_keys.c.digest).distinct()).partitions(_AT_ONCE)
+        lists = [",".join(some) for some in digests]
+    kept = (
+        runner.keep(f"SELECT key FROM UNNEST(split('{each}', ',')) AS t(key)") for each in lists
+    )
+    return f"({' UNION ALL '.join(f'SELECT key FROM {each}' for each in kept)})" if lists else None
 
 
 def without_erased(load: Load, batch: Batch) -> Batch:
     """A source that still has an erased person must not bring them back."""
-    mesh, erased = load.ws.mesh, erased_digests(load.ws, load.con)
-    traces = traces_of(mesh, load.product, key_columns(mesh)) if erased else []
+    mesh = load.ws.mesh
+    traces = traces_of(mesh, load.product, key_columns(mesh)) if mesh.settings.entities else []
     traces = [trace for trace in traces if batch.fields.keys() >= {*trace.columns}]
-    if not (erased and traces):
+    erased = erased_digests(load.ws, load.runner) if traces else None
+    if erased is None:
         return batch
 
     def text(column: str) -> str:
         field = batch.fields[column]
         return f"coalesce(CAST({field.value} AS VARCHAR), CAST({field.raw} AS VARCHAR))"
 
-    return leave_out(load, batch, f"NOT {matching(traces, erased, text)}", "of erased people")
+    in_cluster = load.runner.engine is not load.con
+    keys = (trace.digest(text, trino=in_cluster) for trace in traces)
+    return leave_out(load, batch, f"NOT {matching(keys, erased)}", "of erased people")

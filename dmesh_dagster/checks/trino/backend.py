@@ -1,0 +1,62 @@
+"""Runs a schema on a batch whose SQL is Trino's."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from dmesh_dagster.checks.answers import Answer
+from dmesh_dagster.checks.batch_rules import as_target, judge_row_counts
+from dmesh_dagster.checks.queries import judge_queries
+from dmesh_dagster.checks.query_text import Query
+from dmesh_dagster.checks.report import Violation
+from dmesh_dagster.checks.rules import RowRule, Rule, UniqueRule, ValueRule
+from dmesh_dagster.checks.trino.queries import ask_cluster
+from dmesh_dagster.checks.trino.scan import ClusterScan
+from dmesh_dagster.checks.verdict import judge_rows, refusing, violation
+from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.contracts.model import Table
+from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.engines.duckdb import connect
+from dmesh_dagster.engines.trino.cluster import Cluster
+from dmesh_dagster.engines.trino.staging import typed_select
+
+
+def judge_in_cluster(
+    cluster: Cluster,
+    table: Table,
+    batch: Batch,
+    rules: Sequence[Rule],
+    now: datetime,
+    bad_rows: Path | None,
+) -> tuple[int, dict[Rule, Violation]]:
+    """The number of rows, and the violations."""
+    row_rules = [rule for rule in rules if isinstance(rule, RowRule) and rule.applies_to(batch)]
+    found: dict[Rule, Violation] = {
+        rule: violation(
+            table, rule, f"Trino cannot check {rule.name} here.", severity=Severity.ERROR
+        )
+        for rule in row_rules
+        if _is_beyond_trino(rule)
+    }
+    scan = ClusterScan(cluster, batch, [rule for rule in row_rules if rule not in found])
+    tallies = scan.broken()
+    found |= {
+        rule: judge_rows(table, rule, each, batch, scan.rows) for rule, each in tallies.items()
+    }
+    if bad_rows and (blocking := refusing(tallies)):
+        scan.save_bad_rows(blocking, bad_rows)
+    own = as_target(batch, table, typed_select)
+
+    def ask(queries: Sequence[Query]) -> list[Answer]:
+        return [ask_cluster(cluster, own, query.sql, now) for query in queries]
+
+    with connect() as parser:
+        found |= judge_queries(parser, rules, [own], ask)
+    return scan.rows, found | judge_row_counts(table, rules, scan.rows)
+
+
+def _is_beyond_trino(rule: RowRule) -> bool:
+    """`lint` refuses these, but a table may have been published under one before the move."""
+    if isinstance(rule, ValueRule):
+        return rule.condition.as_arrived
+    return isinstance(rule, UniqueRule) and len(rule.parts[0].lineage) > 1

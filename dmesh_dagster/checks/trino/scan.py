@@ -1,0 +1,109 @@
+"""One scan counts every rule's offenders. A rule that is broken is then asked for its values."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dmesh_dagster.checks.bad_rows import reason
+from dmesh_dagster.checks.keys import select_target
+from dmesh_dagster.checks.parts import CONTAINERS, list_cells, text_of, with_named_fields
+from dmesh_dagster.checks.report import ValueCount
+from dmesh_dagster.checks.rules import ReferenceRule, RowRule, ValueRule
+from dmesh_dagster.checks.trino.dialect import to_trino
+from dmesh_dagster.checks.verdict import TOP_VALUES, VALUE_LENGTH, Tally, breaks
+from dmesh_dagster.engines.batch import Batch, Field
+from dmesh_dagster.engines.sql import quote_text
+from dmesh_dagster.engines.trino.cluster import Cluster
+
+MOST_BAD_ROWS = 100_000  # that are brought out of the cluster
+
+
+class ClusterScan:
+    def __init__(self, cluster: Cluster, batch: Batch, rules: Sequence[RowRule]) -> None:
+        self._cluster, self._batch, self._rules = cluster, with_named_fields(batch), rules
+        counts = "".join(f", count_if(broken{index})" for index in range(len(rules)))
+        [(self.rows, *self._counts)] = cluster.rows(
+            f"SELECT count(*){counts} FROM {self._flagged(rules)}"
+        )
+
+    def broken(self) -> dict[RowRule, Tally]:
+        counts = zip(self._rules, self._counts, strict=True)
+        return {rule: self._tally(rule, n) for rule, n in counts if breaks(rule, n, self.rows)}
+
+    def save_bad_rows(self, rules: Sequence[RowRule], file: Path) -> None:
+        """As Parquet, with every cell as text."""
+        reasons = (f"if(broken{n}, {quote_text(reason(rule))})" for n, rule in enumerate(rules))
+        cells = "".join(f"{text_of(field)}, " for field in self._batch.fields.values())
+        bad = " OR ".join(f"broken{n}" for n in range(len(rules)))
+        rows = self._cluster.rows(
+            f"SELECT {cells}concat_ws('; ', {', '.join(reasons)}), {self._position} + 1"
+            f" FROM {self._flagged(rules)} WHERE {bad}"
+            f" ORDER BY {len(self._batch.fields) + 2} LIMIT {MOST_BAD_ROWS}"
+        )
+        types = dict.fromkeys((*self._batch.fields, "_reasons"), pa.string()) | {"_row": pa.int64()}
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch(mode=0o600)
+        pq.write_table(pa.table([*map(list, zip(*rows, strict=True))], pa.schema(types)), file)
+
+    @property
+    def _position(self) -> str:
+        return self._batch.position or "CAST(NULL AS bigint)"
+
+    def _flagged(self, rules: Sequence[RowRule]) -> str:
+        flags = "".join(f", {self._flag(rule)} AS broken{n}" for n, rule in enumerate(rules))
+        return f"(SELECT ours.*{flags} FROM {self._batch.relation} ours)"
+
+    def _flag(self, rule: RowRule) -> str:
+        """Whether a row offends."""
+        fields = [self._batch.fields[name] for name in rule.columns]
+        if isinstance(rule, ValueRule):
+            return to_trino(_offends(rule, fields[0]))
+        values = [field.value for field in fields]
+        present = " AND ".join(f"{value} IS NOT NULL" for value in values)
+        if isinstance(rule, ReferenceRule):
+            found = select_target(self._batch, rule, [f"ours.{value}" for value in values])
+            return f"({present} AND NOT EXISTS ({found}))"
+        order = f" ORDER BY {self._batch.position}" if self._batch.position else ""
+        return f"({present} AND row_number() OVER (PARTITION BY {', '.join(values)}{order}) > 1)"
+
+    def _tally(self, rule: RowRule, count: int) -> Tally:
+        if count == 0:
+            return Tally(0)
+        top = self._cluster.rows(
+            f"SELECT substr(text, 1, {VALUE_LENGTH}), times, count(*) OVER (), min(pos) OVER ()"
+            f" FROM (SELECT text, count(*) AS times, min({self._position}) AS pos FROM"
+            f" (SELECT * FROM {self._flagged([rule])} WHERE broken0)"
+            f" CROSS JOIN UNNEST({to_trino(self._texts(rule))}) AS offending(text) GROUP BY text)"
+            f" ORDER BY times DESC, pos, text LIMIT {TOP_VALUES}"
+        )
+        *_, distinct, first = top[0]
+        return Tally(count, first, tuple(ValueCount(*row[:2]) for row in top), distinct)
+
+    def _texts(self, rule: RowRule) -> str:
+        """The list of a row's offending values. For a container, it is the whole cell."""
+        fields, part = [self._batch.fields[name] for name in rule.columns], rule.parts[0]
+        inner = len(part.lineage) > 1 and part.column.type.kind not in CONTAINERS
+        if not (isinstance(rule, ValueRule) and inner):
+            hidden = len(part.lineage) > 1 and part.root.sensitive
+            return (
+                "[NULL::VARCHAR]"
+                if hidden
+                else "[" + " || ', ' || ".join(map(text_of, fields)) + "]"
+            )
+
+        def offence(cell: Field) -> str:
+            return f"CASE WHEN {rule.condition.broken(cell)} THEN [{text_of(cell)}] ELSE [] END"
+
+        return f"flatten({list_cells(replace(fields[0], exact=True), part, offence)})"
+
+
+def _offends(rule: ValueRule, field: Field) -> str:
+    """A cell with a part of the wrong type is a misfit as a whole, and is not looked into."""
+    part = rule.parts[0]
+    if len(part.lineage) == 1:
+        return rule.condition.broken(field)
+    flags = list_cells(replace(field, exact=True), part, rule.condition.broken)
+    return f"list_contains({flags}, true)"
