@@ -66,7 +66,13 @@ def row_condition(product: Product, grant: Grant) -> str | None:
 def trino_condition(product: Product, condition: str) -> str:
     table = exp.table_(product.name, product.domain, quoted=True).sql()
     file = product.contract.place.file
-    sql = translate(f"SELECT 1 FROM {table} WHERE {condition}", "duckdb", "trino", file, [product])
+    sql = translate(
+        f"SELECT 1 FROM {table} WHERE {condition}",
+        "duckdb",
+        "trino",
+        file,
+        {product.key: product.table},
+    )
     where = sqlglot.parse_one(sql, dialect="trino").args["where"]
     for column in where.find_all(exp.Column):
         column.set("table", None)

@@ -10,9 +10,11 @@ from dmesh_dagster.governance.declarations import entity_findings, grant_finding
 from dmesh_dagster.governance.policy import Context
 from dmesh_dagster.governance.rules import setting_findings
 from dmesh_dagster.mesh.files import MeshFiles
-from dmesh_dagster.mesh.loading import dependency_place, load_mesh, with_faults
+from dmesh_dagster.mesh.loading import dependency_place, load_mesh
 from dmesh_dagster.mesh.model import Mesh
 from dmesh_dagster.mesh.promises import promise_findings
+from dmesh_dagster.mesh.reconciling import reconcile_findings
+from dmesh_dagster.mesh.stopping import with_faults
 
 
 def open_mesh(
@@ -30,7 +32,9 @@ def register(mesh: Mesh, now: datetime) -> Mesh:
     for product in mesh.all_declared():
         if product.contract.status == "retired":
             continue
-        own = faults[product.key] = promise_findings(product)
+        own = faults[product.key] = promise_findings(product) + reconcile_findings(
+            mesh, product, now
+        )
         for item in checklist(product, context):
             (others if item.policy.shared else own).extend(item.findings(product))
     registered = with_faults(mesh, faults, others)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dmesh_dagster.contracts.findings import Finding, Place, Severity, refusal
+from dmesh_dagster.contracts.findings import Finding, Place, Severity, Unenforced, refusal
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.dialects import declared_dialect
@@ -35,7 +35,11 @@ def with_build(
     if product.settings.observe:
         return product, _source_faults(product, domain, "observe", product.settings.observe)
     if not transforms:
-        return product, []
+        reason = (
+            "dmesh neither builds nor observes this table, so it checks none of its data rules."
+        )
+        unenforced = (*product.contract.unenforced, Unenforced(product.table.place, reason))
+        return replace(product, contract=replace(product.contract, unenforced=unenforced)), []
     findings: list[Finding] = []
     path = transforms[0]
     try:

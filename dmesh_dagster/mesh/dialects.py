@@ -1,9 +1,9 @@
 """Translates SQL for the engine that will run it, and refuses what would not mean the same."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,13 +13,15 @@ from sqlglot.optimizer.annotate_types import annotate_types
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.schema import MappingSchema
 
-from dmesh_dagster.contracts.model import DataType, Kind
+from dmesh_dagster.contracts.model import DataType, Kind, Table
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Mesh, Product
 from dmesh_dagster.mesh.rewrites import UntranslatableError, for_duckdb, for_trino
 from dmesh_dagster.mesh.settings.files import Dialect, MeshFile
 from dmesh_dagster.mesh.sql import parse_query
 from dmesh_dagster.mesh.trino_functions import CALLABLE, LISTED
+
+_Schema = tuple[tuple[str, tuple[tuple[str, str], ...]], ...]  # tables, columns and their types
 
 _NAMES = {"duckdb": "DuckDB", "trino": "Trino"}
 _HEADER = re.compile(r"\s*--\s*dialect\s*:\s*(\S*)", re.IGNORECASE)
@@ -43,13 +45,15 @@ def engine_dialects(mesh: Mesh) -> set[Dialect]:
     return {engine_dialect(file.value) for file in files if file.value}
 
 
-def inputs_of(mesh: Mesh, product: Product) -> Iterator[Product]:
+def inputs_of(mesh: Mesh, product: Product) -> dict[str, Table]:
     """Each with only the columns that `*` stands for in the product's SQL."""
+    tables = {}
     for other in filter(None, map(mesh.declared, product.inputs)):
         consumer = mesh.entry(product.team, other.key) if other.team != product.team else None
         wanted = consumer.entry.columns if consumer else None
         columns = tuple(c for c in other.table.columns if wanted is None or c.name in wanted)
-        yield replace(other, table=replace(other.table, columns=columns))
+        tables[other.key] = replace(other.table, columns=columns)
+    return tables
 
 
 def declared_dialect(sql: str, default: Dialect, file: Path) -> Dialect:
@@ -62,13 +66,22 @@ def declared_dialect(sql: str, default: Dialect, file: Path) -> Dialect:
 
 
 def translate(
-    sql: str, written_in: Dialect, engine: Dialect, file: Path, inputs: Iterable[Product] = ()
+    sql: str, written_in: Dialect, engine: Dialect, file: Path, tables: Mapping[str, Table] = {}
 ) -> str:
-    """`inputs` are the products that it reads, whose columns settle stars, aliases and types."""
+    """`tables` are those that it reads, by name. Their columns settle stars, aliases and types."""
     if written_in == engine:
         return sql
+    columns = tuple(
+        (key, tuple((column.name, _type(column.type)) for column in table.columns))
+        for key, table in tables.items()
+    )
+    return _translate(sql, written_in, engine, file, columns)
+
+
+@lru_cache(maxsize=4096)  # the monitor reloads the mesh on each pass
+def _translate(sql: str, written_in: Dialect, engine: Dialect, file: Path, tables: _Schema) -> str:
     try:
-        query = _resolved(parse_query(sql, file, written_in).copy(), written_in, inputs)
+        query = _resolved(parse_query(sql, file, written_in).copy(), written_in, tables)
         for node in reversed(list(query.walk())):
             if (other := (for_trino if engine == "trino" else for_duckdb)(node)) is not None:
                 node.replace(other)
@@ -86,11 +99,12 @@ def translate(
     return text
 
 
-def _resolved(query: exp.Expr, dialect: Dialect, inputs: Iterable[Product]) -> exp.Expr:
+def _resolved(query: exp.Expr, dialect: Dialect, tables: _Schema) -> exp.Expr:
     schema = MappingSchema(dialect=dialect)
-    for product in inputs:
-        columns = {exp.to_identifier(c.name).sql(): _type(c.type) for c in product.table.columns}
-        schema.add_table(exp.table_(product.name, product.domain), columns)
+    for key, types in tables:
+        domain, _, name = key.rpartition(".")
+        columns = {'"' + column.replace('"', '""') + '"': type for column, type in types}
+        schema.add_table(exp.table_(name, domain or None), columns)
     query = qualify(query, dialect=dialect, schema=schema, validate_qualify_columns=False)
     return annotate_types(query, schema=schema, dialect=dialect)
 

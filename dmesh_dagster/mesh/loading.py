@@ -1,27 +1,26 @@
 """Loads a mesh's files into its model. A fault stops only the products that it touches."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from dmesh_dagster.contracts.findings import Finding, Place, Severity, refusal
+from dmesh_dagster.contracts.findings import Finding, Place, Severity
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.builds import with_build
-from dmesh_dagster.mesh.dialects import engine_dialect, engine_dialects, inputs_of, translate
 from dmesh_dagster.mesh.domains import NOT_DOMAINS, DomainFolder, load_domain
 from dmesh_dagster.mesh.exposures import with_exposures
 from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.graph import in_order
-from dmesh_dagster.mesh.model import Domain, Mesh, Product, SqlBuild, Unregistered
+from dmesh_dagster.mesh.model import Domain, Mesh, Product, Unregistered
 from dmesh_dagster.mesh.modes import mode_faults
 from dmesh_dagster.mesh.offerings import read_offerings
+from dmesh_dagster.mesh.portability import for_engine
 from dmesh_dagster.mesh.reading import read_settings
 from dmesh_dagster.mesh.references import Targets
 from dmesh_dagster.mesh.settings.base import environment
 from dmesh_dagster.mesh.settings.files import MeshFile
+from dmesh_dagster.mesh.stopping import with_faults
 from dmesh_dagster.mesh.teams import TeamFiles, consumers_of, read_team_files, teams_of
-
-Faults = Mapping[str, Sequence[Finding]]  # by product key
 
 
 class BrokenMeshError(DmeshError):
@@ -71,48 +70,11 @@ def load_mesh(files: MeshFiles) -> Mesh:
     mesh = with_faults(
         mesh, faults, [*others, *_unknown_teams(mesh, team_files), *_unknown_environments(mesh)]
     )
-    mesh = _translated(mesh)
+    mesh = for_engine(mesh)
     offerings, offering_findings = read_offerings(files, mesh)
     consumers, exposure_findings = with_exposures(mesh)
     mesh = replace(mesh, offerings=offerings, consumers=consumers)
     return with_faults(mesh, {}, [*offering_findings, *exposure_findings])
-
-
-def with_faults(mesh: Mesh, faults: Faults, others: Iterable[Finding] = ()) -> Mesh:
-    """Adds findings to the mesh. A served product with an error among its own is unregistered."""
-    products, unregistered = dict(mesh.products), dict(mesh.unregistered)
-    for key, findings in faults.items():
-        errors = tuple(finding for finding in findings if finding.severity is Severity.ERROR)
-        if errors and (product := products.pop(key, None)):
-            file = product.contract.place.file
-            unregistered[key] = Unregistered(key, product.team or None, file, errors, product)
-        elif errors and (entry := unregistered.get(key)):
-            unregistered[key] = replace(entry, errors=tuple(dict.fromkeys(entry.errors + errors)))
-    found = dict.fromkeys([*mesh.findings, *others, *(f for own in faults.values() for f in own)])
-    ordered = sorted(found, key=lambda finding: (str(finding.place.file), finding.place.line))
-    return replace(mesh, products=products, unregistered=unregistered, findings=tuple(ordered))
-
-
-def _translated(mesh: Mesh) -> Mesh:
-    """SQL that cannot run in another environment is an error here too, but stops nothing."""
-    here = engine_dialect(mesh.settings)
-    products, others = dict(mesh.products), []
-    faults: dict[str, list[Finding]] = {}
-    for product in mesh.all_declared():
-        if not isinstance(build := product.build, SqlBuild):
-            continue
-        for engine in engine_dialects(mesh) - {build.written_in}:
-            try:
-                sql = translate(
-                    build.sql, build.written_in, engine, build.file, inputs_of(mesh, product)
-                )
-            except DmeshError as error:
-                others.append(replace(refusal(error, build.file), rule="dialect"))
-                faults[product.key] = others[-1:] * (engine == here)
-            else:
-                if engine == here and product.key in products:
-                    products[product.key] = replace(product, build=replace(build, sql=sql))
-    return with_faults(replace(mesh, products=products), faults, others)
 
 
 def _link(

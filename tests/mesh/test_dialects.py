@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.meshes import MRR, MRR_SQL, SUBSCRIPTIONS, billing_mesh
+from tests.support.meshes import MRR, MRR_SQL, SUBSCRIPTIONS, billing_mesh, column
 
 TRINO = {
     "engine": {"trino": {"url": "${TRINO_URL}"}},
@@ -65,14 +65,23 @@ def test_what_cannot_run_on_trino_is_an_error(mesh, sql, says):
     assert all(error.place.line == 2 for error in errors if "\n" in sql and "--" not in sql)
 
 
-def test_a_laptop_is_told_what_will_not_run_in_production(mesh):
+def test_a_laptop_is_told_what_will_not_run_in_production(mesh, dmesh):
     mesh.update("mesh.yaml", environments={"production": TRINO})
     mesh.write(MRR_SQL, f"select median(cents) as cents from {SUBSCRIPTIONS}")
     grant = {"team": "finance", "product": SUBSCRIPTIONS, "row_filter": "jaccard(status, 'A') > 0"}
     mesh.update("billing/domain.yaml", grants=[grant])
-    opened = mesh.open()
-    assert [f.rule for f in opened.findings if f.severity == "error"] == ["grant", "dialect"]
-    assert MRR in opened.products
+    findings = dmesh("lint", "--format", "json").json["findings"]
+    assert [f["rule"] for f in findings if f["severity"] == "error"] == ["grant", "dialect"]
+    assert MRR in mesh.open().products
+
+
+def test_a_rule_that_trino_cannot_run_is_never_skipped(mesh):
+    mesh.product(
+        "billing.a_v1", [column("a", "object", properties=[column("b", unique=True)])], csv=""
+    )
+    assert "billing.a_v1" in mesh.open().products
+    mesh.update("mesh.yaml", **TRINO)
+    assert [error.rule for error in mesh.open().unregistered["billing.a_v1"].errors] == ["dialect"]
 
 
 def test_what_cannot_run_on_duckdb_is_an_error(mesh):

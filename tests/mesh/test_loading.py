@@ -71,6 +71,13 @@ def test_python_that_cannot_be_parsed_is_an_error_at_its_line(mesh):
     assert str(error.place) == "contracts/billing/total_v1.py:2"
 
 
+def test_a_table_that_dmesh_cannot_read_is_listed_as_unenforced(mesh):
+    servers = [{"server": "events", "type": "kafka", "host": "kafka.example.com"}]
+    mesh.write("billing/a.odcs.yaml", contract("billing.a_v1", [column("id")], servers=servers))
+    [rule] = mesh.open().products["billing.a_v1"].contract.unenforced
+    assert "neither builds nor observes" in rule.reason
+
+
 def test_two_majors_are_served_side_by_side(mesh):
     mesh.product("billing.invoices_v2", [column("id")], csv="id\n1\n")
     assert {INVOICES, "billing.invoices_v2"} <= mesh.open().products.keys()

@@ -77,7 +77,7 @@ def comparable(rows):
 def test_both_engines_give_the_same_rows(trino, folder):
     mesh = empty_mesh(folder)
     mesh.product("shop.t_v1", COLUMNS, csv="")
-    inputs = list(mesh.open().products.values())
+    inputs = {key: product.table for key, product in mesh.open().products.items()}
     trino.create_staging()
     con, differences = duckdb.connect(), []
     with trino.connect() as cluster:
