@@ -10,7 +10,7 @@ from email.message import EmailMessage
 from email.utils import format_datetime, make_msgid
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from dmesh_dagster.alerts.environment import may_reach
 from dmesh_dagster.alerts.outbox import Message
@@ -39,7 +39,8 @@ def reaches_people(settings: Alerting, channel: Channel) -> bool:
 
 def host_of(url: str) -> str | None:
     try:
-        return urlsplit(url.strip()).hostname
+        parts = urlsplit(url.strip())
+        return parse_qs(parts.query).get("smtp", [parts.hostname])[-1]  # a mailto's own server
     except ValueError:
         return None
 

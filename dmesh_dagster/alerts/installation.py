@@ -40,14 +40,11 @@ class Checked:
 
 def check_installation(ws: Workspace, now: datetime, *more: Check) -> list[Checked]:
     """Each check runs whatever the others find, so the workspace need not have been opened."""
-    found = [
-        _run(check) for check in (("mesh", "contracts", partial(_mesh, ws)), *_storage(ws, now))
-    ]
+    found = list(map(_run, _storage(ws, now)))
     with ThreadPoolExecutor(8) as pool:  # a dead host takes seconds to say so
         found += pool.map(_run, [*_sources(ws), *_channels(ws)])
-    return found + [
-        _run(check) for check in (("daemon", "monitor", partial(_monitor, ws, now)), *more)
-    ]
+    monitor: Check = ("daemon", "monitor", partial(_monitor, ws, now))
+    return [_run(("mesh", "contracts", partial(_mesh, ws))), *found, *map(_run, (monitor, *more))]
 
 
 def _run(check: Check) -> Checked:

@@ -39,7 +39,8 @@ def first_contact(mesh: Mesh, team: str | None) -> str:
 
 def channels_of(mesh: Mesh, recipient: str) -> list[Channel]:
     """Never empty: what can reach nobody is written to the file."""
-    contact = contact_of(mesh, recipient) or Contact()
+    stand_in = first_contact(mesh, recipient.rpartition("/")[0])  # for one who has since left
+    contact = contact_of(mesh, recipient) or contact_of(mesh, stand_in) or Contact()
     channels = [Channel(f"notify[{n}]", "notify", url) for n, url in enumerate(contact.notify)]
     if contact.email and mesh.settings.alerts.smtp:
         channels.append(Channel("email", "email", contact.email))

@@ -1,12 +1,17 @@
 """The time that counts against an SLA: business days in a zone, less planned pauses."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
 
+from dmesh_dagster.contracts.model import Sla
 from dmesh_dagster.mesh.settings.monitoring import Pause
 
 EVERY_DAY = frozenset(range(7))
+_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_OFFSET = re.compile(r"([+-])([01]\d):?([0-5]\d)")
 _DAY = timedelta(days=1)
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
@@ -86,3 +91,39 @@ class Calendar:
             if self.is_open(day):
                 yield max(start, self.at(day)), max(start, self.at(day + _DAY))
             day += _DAY
+
+
+def calendar_of(sla: Sla, zone: str = "") -> Calendar:
+    """The days that the contract counts. Raises ValueError, with the fix."""
+    business = sla.custom.get("businessDays") or False
+    if isinstance(business, bool):
+        weekdays = frozenset(range(5)) if business else EVERY_DAY
+    else:
+        names = [name[:3].lower() for name in custom_list(sla, "businessDays")]
+        if not names or not set(names) <= set(_WEEKDAYS):
+            raise ValueError("`businessDays` is true, or a list such as [sun, mon, tue].")
+        weekdays = frozenset(map(_WEEKDAYS.index, names))
+    try:
+        holidays = frozenset(map(date.fromisoformat, custom_list(sla, "holidays")))
+    except ValueError:
+        raise ValueError("`holidays` is a list of dates such as 2026-12-25.") from None
+    where = _zone(zone or str(sla.custom.get("timezone", "UTC")))
+    return Calendar(where, weekdays, holidays)
+
+
+def _zone(name: str) -> tzinfo:
+    if name.upper() in ("UTC", "Z"):
+        return UTC
+    if offset := _OFFSET.fullmatch(name):
+        east = timedelta(hours=int(offset[2]), minutes=int(offset[3]))
+        return timezone(east if offset[1] == "+" else -east)
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone. Name one like Europe/Stockholm.") from None
+
+
+def custom_list(sla: Sla, key: str) -> list[str]:
+    value = sla.custom.get(key) or []
+    items = value if isinstance(value, list | tuple) else str(value).split(",")
+    return [str(item).lower() if isinstance(item, bool) else str(item).strip() for item in items]

@@ -3,21 +3,18 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, date, time, timedelta, timezone, tzinfo
+from datetime import time, timedelta
 from decimal import Decimal, InvalidOperation
 from typing import Any, ClassVar
-from zoneinfo import ZoneInfo
 
 from dmesh_dagster.contracts.durations import parse_duration, show_duration
 from dmesh_dagster.contracts.findings import Finding, Place, Severity
 from dmesh_dagster.contracts.model import Column, Kind, Sla
-from dmesh_dagster.mesh.calendars import EVERY_DAY, Calendar
+from dmesh_dagster.mesh.calendars import Calendar, calendar_of, custom_list
 from dmesh_dagster.mesh.model import Product, SourceBuild
 
-_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _AGGREGATES = ("sum", "avg", "min", "max", "count", "distinct")
 _DEADLINE = re.compile(r"(?:by )?(\d\d?):(\d\d)(?::00)? ?(\S*)", re.IGNORECASE)
-_OFFSET = re.compile(r"([+-])([01]\d):?([0-5]\d)")
 _DEFAULT_TARGET = Decimal(99)
 
 
@@ -161,7 +158,7 @@ def _agreement(product: Product, sla: Sla, shared: dict[str, Any]) -> Promise:
 
 
 def _arrival(product: Product, sla: Sla, shared: dict[str, Any]) -> Promise:
-    column, expected = _column(product, sla.column), _listed(sla, "expected")
+    column, expected = _column(product, sla.column), custom_list(sla, "expected")
     if column is None or not (expected or column.type.kind in (Kind.DATE, Kind.TIMESTAMP)):
         raise ValueError("its `element` must be a time column, or one with `expected` values.")
     within = parse_duration(str(sla.custom.get("within", "" if expected else "30 d")))
@@ -215,36 +212,6 @@ def _calendar(product: Product, sla: Sla, zone: str = "") -> Calendar:
     return replace(calendar_of(sla, zone), pauses=product.settings.monitoring.pauses)
 
 
-def calendar_of(sla: Sla, zone: str = "") -> Calendar:
-    """The days that the contract counts. Raises ValueError, with the fix."""
-    business = sla.custom.get("businessDays") or False
-    if isinstance(business, bool):
-        weekdays = frozenset(range(5)) if business else EVERY_DAY
-    else:
-        names = [name[:3].lower() for name in _listed(sla, "businessDays")]
-        if not names or not set(names) <= set(_WEEKDAYS):
-            raise ValueError("`businessDays` is true, or a list such as [sun, mon, tue].")
-        weekdays = frozenset(map(_WEEKDAYS.index, names))
-    try:
-        holidays = frozenset(map(date.fromisoformat, _listed(sla, "holidays")))
-    except ValueError:
-        raise ValueError("`holidays` is a list of dates such as 2026-12-25.") from None
-    where = _zone(zone or str(sla.custom.get("timezone", "UTC")))
-    return Calendar(where, weekdays, holidays)
-
-
-def _zone(name: str) -> tzinfo:
-    if name.upper() in ("UTC", "Z"):
-        return UTC
-    if offset := _OFFSET.fullmatch(name):
-        east = timedelta(hours=int(offset[2]), minutes=int(offset[3]))
-        return timezone(east if offset[1] == "+" else -east)
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"{name!r} is not a time zone. Name one like Europe/Stockholm.") from None
-
-
 def _target(sla: Sla) -> Decimal:
     try:
         target = Decimal(str(sla.custom.get("target", _DEFAULT_TARGET)).rstrip("% "))
@@ -259,12 +226,6 @@ def _percent(sla: Sla, example: str) -> Decimal:
     if sla.percent is None or not 0 <= sla.percent <= 100:
         raise ValueError(f"it needs a percentage, such as `value: {example}` with `unit: percent`.")
     return sla.percent
-
-
-def _listed(sla: Sla, key: str) -> list[str]:
-    value = sla.custom.get(key) or []
-    items = value if isinstance(value, list | tuple) else str(value).split(",")
-    return [str(item).lower() if isinstance(item, bool) else str(item).strip() for item in items]
 
 
 def _column(product: Product, name: str | None) -> Column | None:

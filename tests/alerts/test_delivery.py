@@ -97,6 +97,13 @@ def test_a_notice_goes_once_to_each_team_even_if_its_contact_changes(mesh, watch
     assert inbox.counts() == {"new": 1, "authority": 1}
 
 
+def test_a_message_for_a_contact_who_has_left_goes_to_whoever_comes_next(mesh, watch, inbox):
+    notice(watch.open())
+    mesh.update("teams/billing.yaml", oncall=None)
+    deliver(watch.open(), NOW)
+    assert inbox.counts() == {"billing-lead": 1}
+
+
 def test_a_secret_url_is_neither_shown_nor_stored(mesh, watch, inbox, dmesh, monkeypatch):
     mesh.update("teams/billing.yaml", oncall={"notify": ["${HOOK}"]})
     notice(watch.open())

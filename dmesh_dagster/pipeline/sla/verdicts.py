@@ -51,7 +51,7 @@ def judge(promise: Promise, found: Observation, registered_at: datetime, now: da
         return Verdict(SlaState.UNKNOWN, found["unknown"])
     verdict = _judge(promise, found, registered_at, now)
     if future := found.get("future"):
-        note = f" {future:,} rows are dated in the future, and do not count."
+        note = f" Rows dated in the future, which do not count: {future:,}."
         return replace(verdict, message=verdict.message + note)
     return verdict
 
