@@ -31,6 +31,7 @@ class Chart:
     bars: Sequence[Bar]
     ticks: Sequence[tuple[float, str]]
     limit: float | None = None
+    flag: str = "breached"  # what a flagged bar means
 
 
 @dataclass(frozen=True)
@@ -110,9 +111,11 @@ def runs_chart(history: History, days: Sequence[date]) -> Chart | None:
         runs = history.runs.get(when, Counter())
         tones = {result: look(result).tone for result in Result if runs[result]}
         parts = [(tone.replace("good", "calm"), runs[r] / top) for r, tone in tones.items()]
-        bars.append(Bar(f"{day(when)}: {_results(runs)}", parts, "bad" in tones.values()))
+        bars.append(
+            Bar(f"{day(when)}: {_results(runs)}", parts, any(r != Result.PUBLISHED for r in tones))
+        )
     summary = _results(sum(history.runs.values(), Counter()))
-    return Chart("Runs each day", summary, bars, [(0, "0"), (1, f"{top:,}")])
+    return Chart("Runs each day", summary, bars, [(0, "0"), (1, f"{top:,}")], flag="not published")
 
 
 def trouble_chart(histories: Sequence[History], days: Sequence[date]) -> Chart | None:

@@ -2,9 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from sqlalchemy import Row
 
 from dmesh_dagster.catalog.addresses import slug
 from dmesh_dagster.catalog.pages.words import count, spaced
@@ -147,10 +144,10 @@ def quality_rule(rule: QualityRule) -> str:
     return text + ", as a warning" * (rule.severity is not Severity.ERROR)
 
 
-def faults(attempt: Row[Any] | None, table: Table, sensitive: Collection[str]) -> list[Fault]:
-    """What an attempt's checks found. A column may have been classified since they ran."""
+def faults(report: Report | None, table: Table, sensitive: Collection[str]) -> list[Fault]:
+    """A column may have been classified since the report was made."""
     found = []
-    for each in Report.from_json(attempt.report).violations if attempt and attempt.report else ():
+    for each in report.violations if report else ():
         if each.rule == UNDECLARED:
             continue  # such a column is never published, and so is not the consumer's business
         plain = each.column not in sensitive and table.column(each.column or "")

@@ -10,8 +10,8 @@ from dmesh_dagster.catalog.pages.graph import Graph, Node
 from dmesh_dagster.catalog.pages.words import look
 
 BOX_HEIGHT = 48
-_LANE_HEIGHT, _ROW_GAP, _COLUMN_GAP, _MARGIN = 0, 12, 52, 6
-_PADDING, _LETTER, _SMALL_LETTER, _LONGEST = 46, 7.6, 6.3, 28
+_LANE_HEIGHT, _ROW_GAP, _COLUMN_GAP, _MARGIN = 0, 12, 44, 6
+_PADDING, _LETTER, _SMALL_LETTER, _LONGEST = 46, 7.6, 6.3, 22
 _SWEEPS = 4
 
 

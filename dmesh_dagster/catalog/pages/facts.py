@@ -13,14 +13,18 @@ from dmesh_dagster.alerts.status import Health, mesh_status
 from dmesh_dagster.catalog.addresses import asset_path, web_address
 from dmesh_dagster.catalog.pages.glossary import Term, glossary
 from dmesh_dagster.catalog.pages.graph import Graph, Node
-from dmesh_dagster.catalog.pages.history import read_histories, recent_days
+from dmesh_dagster.catalog.pages.history import Check, read_histories, recent_days
 from dmesh_dagster.catalog.pages.listing import Listing
 from dmesh_dagster.catalog.pages.versions import read_releases
 from dmesh_dagster.changes.lifecycle import family_of
+from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.governance.rules import exceptions_in_force
+from dmesh_dagster.mesh.entities import bridges
 from dmesh_dagster.mesh.graph import in_order
 from dmesh_dagster.mesh.offerings import product_type
 from dmesh_dagster.mesh.settings.base import expand
+from dmesh_dagster.pipeline.identity.coverage import Coverage, measure_bridge
+from dmesh_dagster.pipeline.observed import last_looks
 from dmesh_dagster.pipeline.serving import sensitive_now
 from dmesh_dagster.pipeline.sla.verdicts import SlaState
 from dmesh_dagster.pipeline.workspace import Workspace
@@ -52,6 +56,9 @@ class Facts:
             histories = read_histories(connection, now)
             self.releases = read_releases(connection, sensitive)
             self._reviews = reviews_due(connection, mesh, now)
+        for key, seen in last_looks(ws).items():
+            histories[key].last_check = Check.of_look(seen)
+        self._measure_bridges(ws)
         statuses = {each.table: each for each in self.status.products}
         self.products = {
             key: Listing(
@@ -110,9 +117,9 @@ class Facts:
     def behind(self, node: str) -> list[Listing]:
         return [self.products[n.id] for n in self.graph.upstream(node) if n.kind == "product"]
 
-    def troubles_of(self, listings: Iterable[Listing]) -> list[Trouble]:
+    def troubles_of(self, products: Iterable[str]) -> list[Trouble]:
         """Their own, and those that hold them back."""
-        keys = {listing.key for listing in listings}
+        keys = set(products)
         return [
             each
             for each in self.troubles
@@ -123,6 +130,17 @@ class Facts:
     def reviews_of(self, team: str) -> list[Review]:
         """Of what it consumes, and of what others consume from it."""
         return [each for each in self._reviews if team in (each.owner, each.consumer.team)]
+
+    def _measure_bridges(self, ws: Workspace) -> None:
+        """The site is needed most when a table cannot be read, so that does not stop it."""
+        self.bridges = {bridge.entity: bridge for bridge in bridges(ws.mesh)}
+        self.coverage: dict[tuple[str, str], Coverage] = {}  # by entity and key
+        self.unmeasurable: set[str] = set()
+        for entity, bridge in self.bridges.items():
+            try:
+                self.coverage |= {(entity, c.key): c for c in measure_bridge(ws, bridge, self.now)}
+            except DmeshError:
+                self.unmeasurable.add(entity)
 
     def _troubles(self) -> Iterator[Trouble]:
         covered = set()
@@ -145,9 +163,11 @@ class Facts:
             for sla in listing.status.slas
             if sla.state is SlaState.BREACHED and cause in (None, sla.kind)
         ]
-        if (cause or listing.status.last_outcome) == "refused":
-            errors = (fault for fault in listing.last_faults if fault.blocking)
-            reasons = [*map(str, errors), *reasons]
+        if cause in (None, "refused", "breach"):
+            reasons[:0] = (str(fault) for fault in listing.last_faults if fault.blocking)
+        if cause == "coverage":
+            gaps = (c for c in self.coverage.values() if c.bridge == listing.key and c.breached)
+            reasons += (f"It maps {gap}." for gap in gaps)
         if incident is None:
             reasons += listing.status.marks.values()
         reached = [n for n in self.graph.downstream(listing.key) if n.kind == "dashboard"]

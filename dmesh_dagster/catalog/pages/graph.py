@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dmesh_dagster.catalog.addresses import page_of
-from dmesh_dagster.mesh.model import Mesh, Product, SourceBuild
+from dmesh_dagster.mesh.model import Mesh, Product
 
 Side = Literal["parents", "children"]
 
@@ -93,8 +93,7 @@ def dashboard(team: str, name: str) -> Node:
 
 def _sources(product: Product) -> list[Node]:
     """By name alone: where a source lies is private to its domain."""
-    build = product.build
-    names = [build.name] if isinstance(build, SourceBuild) else getattr(build, "sources", ())
+    names = filter(None, (*product.sources, product.settings.observe))
     return [Node(f"{product.domain}:{name}", "source", name, product.domain) for name in names]
 
 

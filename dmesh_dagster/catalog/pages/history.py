@@ -4,18 +4,41 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any
+from typing import Any, Self
 
 from sqlalchemy import Connection, Row, func, select
 
 from dmesh_dagster.alerts.incidents import IS_OPEN, Incident, find_incidents
+from dmesh_dagster.checks.report import Report
+from dmesh_dagster.pipeline.observed import Look
 from dmesh_dagster.pipeline.outcome import Result
 from dmesh_dagster.pipeline.sla.history import WINDOW
 from dmesh_dagster.storage.state.attempts import attempts
 from dmesh_dagster.storage.state.incidents import incidents
 from dmesh_dagster.storage.state.measurements import sla_days
 
-_MOST_FAULTS = 5
+_MOST_UNPUBLISHED = 5
+
+
+@dataclass(frozen=True)
+class Check:
+    """An attempt to publish, or a look at a table that something else writes."""
+
+    result: str
+    at: datetime
+    run_id: str | None
+    report: Report | None
+    fault: str | None = None  # where a failure lay. Its text is not shown, as it may hold data
+
+    @classmethod
+    def of_attempt(cls, row: Row[Any]) -> Self:
+        report = Report.from_json(row.report) if row.report else None
+        return cls(row.result, row.finished_at, row.run_id, report, row.fault)
+
+    @classmethod
+    def of_look(cls, look: Look) -> Self:
+        result = "passed" if look.passed else "breached" if look.report else "unreadable"
+        return cls(result, look.looked_at, look.run_id, look.report)
 
 
 @dataclass
@@ -23,14 +46,19 @@ class History:
     runs: dict[date, Counter[str]] = field(default_factory=dict)  # how many had each result
     slas: dict[str, dict[date, Row[Any]]] = field(default_factory=dict)  # by promise
     incidents: list[Incident] = field(default_factory=list)  # the newest first
-    last_check: Row[Any] | None = None  # the last attempt that reached a verdict, however old
-    faults: list[Row[Any]] = field(default_factory=list)  # the last that were refused or failed
+    last_check: Check | None = None  # however old
+    unpublished: list[Check] = field(default_factory=list)  # the last refusals and failures
 
     def mood(self, day: date) -> str:
         """`bad`, `good`, or `none` where nothing was recorded."""
         runs = self.runs.get(day, Counter())
         measured = [days[day] for days in self.slas.values() if day in days]
-        if runs.keys() - {Result.PUBLISHED} or any(row.breached_seconds for row in measured):
+        spans = ((each.opened_at, each.closed_at) for each in self.incidents)
+        if (
+            runs.keys() - {Result.PUBLISHED}
+            or any(row.breached_seconds for row in measured)
+            or any(start.date() <= day and (not end or day <= end.date()) for start, end in spans)
+        ):
             return "bad"
         return "good" if runs or any(row.met_seconds for row in measured) else "none"
 
@@ -60,10 +88,10 @@ def read_histories(connection: Connection, now: datetime) -> defaultdict[str, Hi
             histories[key].incidents.append(incident)
 
     for row in _newest(connection, 1, attempts.c.report.is_not(None)):
-        histories[row.table_name].last_check = row
+        histories[row.table_name].last_check = Check.of_attempt(row)
     faulty = attempts.c.result.in_([Result.REFUSED, Result.FAILED])
-    for row in _newest(connection, _MOST_FAULTS, faulty, recent):
-        histories[row.table_name].faults.append(row)
+    for row in _newest(connection, _MOST_UNPUBLISHED, faulty, recent):
+        histories[row.table_name].unpublished.append(Check.of_attempt(row))
     return histories
 
 

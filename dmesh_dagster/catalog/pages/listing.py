@@ -63,7 +63,8 @@ class Listing:
 
     @cached_property
     def last_faults(self) -> list[Fault]:
-        return faults(self.history.last_check, self.product.table, self.sensitive)
+        check = self.history.last_check
+        return faults(check.report if check else None, self.product.table, self.sensitive)
 
     @cached_property
     def slas(self) -> list[tuple[Promise, SlaStatus]]:
@@ -72,14 +73,14 @@ class Listing:
 
     @property
     def other_slas(self) -> list[Sla]:
-        """Those that the contract states and no probe measures."""
+        """Those that the contract states, and that are shown nowhere else."""
         places = {promise.place for promise, _ in self.slas}
         return [
             sla
             for sla in self.product.contract.slas
             if sla.table in (None, self.product.table.name)
             and sla.place not in places
-            and sla.property != "endOfLife"
+            and sla.property not in ("endOfLife", "coverage")
         ]
 
     @property

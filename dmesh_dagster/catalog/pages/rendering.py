@@ -17,12 +17,10 @@ from dmesh_dagster.catalog.pages.graph import dashboard
 from dmesh_dagster.catalog.pages.search import search_index
 from dmesh_dagster.catalog.pages.versions import edits_between
 from dmesh_dagster.changes.lifecycle import migration_guide
-from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.governance.access import view_for
 from dmesh_dagster.governance.policies import POLICIES
-from dmesh_dagster.mesh.entities import bridges, key_columns
+from dmesh_dagster.mesh.entities import key_columns
 from dmesh_dagster.mesh.offerings import offering_of
-from dmesh_dagster.pipeline.identity.coverage import Coverage, measure_bridge
 from dmesh_dagster.pipeline.workspace import Workspace
 
 _FILTERS = (
@@ -76,20 +74,7 @@ def site_files(ws: Workspace, now: datetime) -> Iterator[tuple[str, str]]:
         yield page("dashboard", node.id, node=node)
     yield "metrics.json", json.dumps(to_jsonable_python(metrics), indent=2)
     yield page("metrics", metrics=metrics)
-    yield page("entities", **_entities(ws, now))
+    keys = [column for own in key_columns(ws.mesh).values() for column in own]
+    yield page("entities", keys=keys)
     yield page("exceptions", policies=POLICIES)
     yield from map(page, ("lineage", "teams", "glossary", "index"))
-
-
-def _entities(ws: Workspace, now: datetime) -> dict[str, object]:
-    """A table that cannot be read is when the site is needed most, so it is said on the page."""
-    by_entity = {bridge.entity: bridge for bridge in bridges(ws.mesh)}
-    coverage: dict[tuple[str, str], Coverage] = {}
-    unreadable = set()
-    for entity, bridge in by_entity.items():
-        try:
-            coverage |= {(entity, each.key): each for each in measure_bridge(ws, bridge, now)}
-        except DmeshError:
-            unreadable.add(entity)
-    keys = [column for own in key_columns(ws.mesh).values() for column in own]
-    return {"bridges": by_entity, "keys": keys, "coverage": coverage, "unreadable": unreadable}

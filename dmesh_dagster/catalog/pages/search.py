@@ -34,7 +34,7 @@ def _entries(facts: Facts) -> Iterator[_Entry]:
         yield "team", team, "", owns, "", page_of("team", team)
     for name in facts.domains:
         domain = facts.mesh.domains.get(name)
-        text = domain and domain.settings.description
-        yield "domain", name, "", text or "", "", page_of("domain", name)
+        about = domain.settings.description if domain else None
+        yield "domain", name, "", about or "", "", page_of("domain", name)
     for node in facts.dashboards:
         yield "dashboard", node.label, node.group, "", "", node.page or ""

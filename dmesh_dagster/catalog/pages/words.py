@@ -18,10 +18,10 @@ class Look:
 
 
 _SIGNS = {
-    ("good", "tick"): ("ok", "met", "published", "resolved"),
+    ("good", "tick"): ("ok", "met", "published", "passed", "resolved"),
     ("bad", "cross"): ("broken", "unregistered", "breached", "refused", "failed", "open"),
     ("warn", "wait"): ("held back", "skipped"),
-    ("warn", "warn"): ("degraded", "provisional", "acknowledged", "silenced", "due"),
+    ("warn", "warn"): ("degraded", "provisional", "acknowledged", "silenced", "due", "unreadable"),
     ("none", "wait"): ("paused",),
 }
 _STATES = {state: sign for sign, states in _SIGNS.items() for state in states}

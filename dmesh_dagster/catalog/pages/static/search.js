@@ -88,7 +88,7 @@
       .filter(([points]) => points > 0)
       .sort(([a], [b]) => b - a);
     list.replaceChildren(...found.slice(0, MOST_SHOWN).map(([, entry], n) => option(entry, words, n)));
-    const more = found.length > MOST_SHOWN ? `, of which these are the best ${MOST_SHOWN}` : "";
+    const more = found.length > MOST_SHOWN ? `. These are the best ${MOST_SHOWN}: add a word to narrow it down.` : "";
     status.textContent = found.length ? `${found.length.toLocaleString("en")} found${more}` : "Nothing has all of these words.";
     if (!entries) status.textContent = "The search index, static/index.js, could not be loaded.";
     show(words.length > 0 && document.activeElement === input);
