@@ -27,6 +27,7 @@ def view_for(mesh: Mesh, product: Product, team: str | None) -> Access:
     """`team` is None for the mesh.duckdb that anyone may open."""
     columns = tuple(column.name for column in product.table.columns)
     sensitive = frozenset(column.name for column in product.table.columns if column.sensitive)
+    sensitive |= _unlabelled(mesh, product.key).intersection(columns)
     if team is None:
         return Access(True, columns, sensitive)
     if team == product.team:
@@ -43,6 +44,15 @@ def view_for(mesh: Mesh, product: Product, team: str | None) -> Access:
     except DmeshError:
         return Access(False)  # `lint` reports the filter; ignoring it would show every row
     return Access(bool(columns), columns, masked, row_filter)
+
+
+def _unlabelled(mesh: Mesh, key: str) -> frozenset[str]:
+    """Columns that are already published, and have since come to be made from sensitive ones."""
+    entry = mesh.unregistered.get(key)
+    if entry is None or entry.product is None:
+        return frozenset()
+    places = {error.place for error in entry.errors if error.rule == "inherited-classification"}
+    return frozenset(c.name for c in entry.product.table.columns if c.place in places)
 
 
 def row_condition(product: Product, grant: Grant) -> str | None:

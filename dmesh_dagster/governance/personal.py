@@ -14,7 +14,8 @@ _CERTAIN = {
     r"|(mobile|cell|fax|tel)_?(number|num|no|nr)",
     "a postal address": r"(street|postal|home|mailing|billing|shipping|delivery|residential)"
     r"_?addr(ess)?(_line)?|addr(ess)?_?line|^(customer_|user_|client_)?address",
-    "a birth date": r"birth_?(date|day)|date_?of_?birth|dob|born_(on|at)",
+    "a birth date": r"birth_?(date|day)|date_?of_?birth|dob|born_(on|at)"
+    r"|geburts(datum|tag)|geboortedatum|date_(de_)?naissance|fecha_(de_)?nacimiento",
     "a government number": r"(ssn|nino|social_security|national_insurance|passport"
     r"|drivers?(_s)?_licen[cs]e)(_?(number|num|no|id))?|national_id(entity)?(_number)?"
     r"|(tax|taxpayer)_(id|identification)(_number)?|tax_number|personnummer|aadhaar",
@@ -22,12 +23,15 @@ _CERTAIN = {
     r"|(credit_?|debit_?)?card_?(number|num|no)|credit_?card",
 }
 _POSSIBLE = {
-    "a person's name": r"(first|last|middle|given|family|full|maiden|sur|user|contact)_?name",
+    "a person's name": r"(first|last|middle|given|family|full|maiden|sur|user|contact)_?name"
+    r"|[fl]name|(vor|nach|familien)name|(voor|achter)naam|pr[eé]nom|apellidos?",
     "a network address": r"ip(_?addr(ess)?)?|mac_address|device_id",
-    "an address": r"address|addr|street(_name)?|(zip|post|postal)_?code|zip",
-    "a phone number": r"mobile|fax|tel",
+    "an address": r"address|addr|street(_name)?|(zip|post|postal)_?code|zip"
+    r"|adresse|anschrift|stra(ss|ß)e|plz|direcci[oó]n",
+    "a phone number": r"mobile|fax|tel|tel[eé]fono?|t[eé]l[eé]phone|telefonnummer",
     "an account number": r"account_(number|no)",
-    "a personal trait": r"gender|sex|ethnicity|religion|nationality|salary|birth_year|age",
+    "a personal trait": r"gender|sex|ethnicity|religion|nationality|salary|birth_year|age"
+    r"|marital_status|sexual_orientation|geschlecht|gehalt|sexe|sexo|salaire|salario",
 }
 _ANYWHERE = re.compile(r"(^|_)(e_?mail|phone|ssn|iban|passport)_(?P<rest>.+)$")
 # What follows the word in a column that is about the value, or is the value in another form.

@@ -15,7 +15,7 @@ from dmesh_dagster.mesh.model import Domain, Mesh, Product, Unregistered
 from dmesh_dagster.mesh.modes import mode_faults
 from dmesh_dagster.mesh.offerings import read_offerings
 from dmesh_dagster.mesh.portability import for_engine
-from dmesh_dagster.mesh.reading import read_settings
+from dmesh_dagster.mesh.reading import SettingsFile, read_settings
 from dmesh_dagster.mesh.references import Targets
 from dmesh_dagster.mesh.settings.base import environment
 from dmesh_dagster.mesh.settings.files import MeshFile
@@ -33,18 +33,7 @@ class BrokenMeshError(DmeshError):
 
 def load_mesh(files: MeshFiles) -> Mesh:
     """The mesh before any policy is applied."""
-    path = files.settings("", "mesh")
-    if path is None:
-        raise DmeshError(f"{files.root} has no mesh.yaml.", fix="Start one with `dmesh init`.")
-    file = read_settings(files, path, MeshFile, entries=("exceptions", "dismissed"))
-    if file.value is None:
-        raise BrokenMeshError(file.findings)
-    known = file.value.environments
-    if (here := environment()) and known and here not in known:
-        cause = f"DMESH_ENV is {here!r}, which `environments` does not list."
-        raise DmeshError(
-            cause, fix=hint(here, known), file=path, line=file.place("environments").line
-        )
+    file, settings = _read_mesh_file(files)
     team_files, team_findings = read_team_files(files)
     folders = [load_domain(files, name) for name in files.folders if name not in NOT_DOMAINS]
     products, unloaded, faults = _link(files, folders)
@@ -56,7 +45,7 @@ def load_mesh(files: MeshFiles) -> Mesh:
     unfinished = {key for folder in folders for key in folder.unfinished}
     mesh = Mesh(
         root=files.root,
-        settings=file.value,
+        settings=settings,
         file=file,
         teams=teams_of(team_files),
         domains={folder.name: folder.domain for folder in folders if folder.domain},
@@ -67,14 +56,26 @@ def load_mesh(files: MeshFiles) -> Mesh:
         findings=(*file.findings, *team_findings, *entry_findings),
     )
     others = [finding for folder in folders for finding in folder.findings]
-    mesh = with_faults(
-        mesh, faults, [*others, *_unknown_teams(mesh, team_files), *_unknown_environments(mesh)]
-    )
-    mesh = for_engine(mesh)
+    others += [*_unknown_teams(mesh, team_files), *_unknown_environments(mesh)]
+    mesh = for_engine(with_faults(mesh, faults, others))
     offerings, offering_findings = read_offerings(files, mesh)
     consumers, exposure_findings = with_exposures(mesh)
     mesh = replace(mesh, offerings=offerings, consumers=consumers)
     return with_faults(mesh, {}, [*offering_findings, *exposure_findings])
+
+
+def _read_mesh_file(files: MeshFiles) -> tuple[SettingsFile[MeshFile], MeshFile]:
+    path = files.settings("", "mesh")
+    if path is None:
+        raise DmeshError(f"{files.root} has no mesh.yaml.", fix="Start one with `dmesh init`.")
+    file = read_settings(files, path, MeshFile, entries=("exceptions", "dismissed"))
+    if file.value is None:
+        raise BrokenMeshError(file.findings)
+    known, line = file.value.environments, file.place("environments").line
+    if (here := environment()) and known and here not in known:
+        cause = f"DMESH_ENV is {here!r}, which `environments` does not list."
+        raise DmeshError(cause, fix=hint(here, known), file=path, line=line)
+    return file, file.value
 
 
 def _link(

@@ -3,7 +3,7 @@ import pytest
 from dmesh_dagster.contracts.model import Column, DataType, Kind
 from dmesh_dagster.governance.access import Access, view_for
 from dmesh_dagster.governance.personal import guess_personal
-from tests.support.meshes import SUBSCRIPTIONS, billing_mesh, column
+from tests.support.meshes import SUBSCRIPTIONS, SUBSCRIPTIONS_CONTRACT, billing_mesh, column
 
 ALL = ("id", "status", "cents", "email")
 CONTACTS = "billing.contacts_v1"
@@ -77,6 +77,14 @@ def test_a_classification_is_needed_at_any_depth(mesh, declared, rules):
 def test_classification_follows_lineage(mesh, build, keys, passes):
     mesh.product(CONTACTS, [column("handle", **keys)], **build)
     assert blocked_by(mesh, CONTACTS) == ([] if passes else ["inherited-classification"])
+
+
+def test_a_published_copy_is_masked_once_its_origin_is_classified(mesh):
+    sql = f"select id, status as state from {SUBSCRIPTIONS}"
+    mesh.product("finance.states_v1", [column("id", "integer"), column("state")], sql=sql)
+    published = mesh.open().products["finance.states_v1"]
+    mesh.edit(SUBSCRIPTIONS_CONTRACT, "The status.", "The status.\n    classification: restricted")
+    assert view_for(mesh.open(), published, None).masked == {"state"}
 
 
 def test_python_cannot_leak_what_is_masked_for_it(mesh):

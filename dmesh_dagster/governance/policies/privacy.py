@@ -1,6 +1,6 @@
 """Personal data is classified, and stays so in what is made from it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from dmesh_dagster.contracts.model import Column
 from dmesh_dagster.governance.access import view_for
@@ -56,7 +56,9 @@ def possible_personal_data(product: Product, context: Context) -> Iterator[Miss]
 )
 def inherited_classification(product: Product, context: Context) -> Iterator[Miss]:
     for column in product.table.columns:
-        if not column.sensitive and (origins := _sensitive_origins(product, column, context)):
+        made_from = () if column.sensitive else _revealed(product, column, context)
+        named = {_sensitive(product, column, origin, context) for origin in made_from}
+        if origins := sorted(filter(None, named)):
             why = " (a Python transform may use any)" * isinstance(product.build, PythonBuild)
             yield Miss(
                 column.place,
@@ -65,30 +67,25 @@ def inherited_classification(product: Product, context: Context) -> Iterator[Mis
             )
 
 
-def _sensitive_origins(product: Product, column: Column, context: Context) -> list[str]:
+def _revealed(product: Product, column: Column, context: Context) -> Iterable[Origin]:
+    """The columns of tables and sources whose values it may show."""
     build, name = product.build, column.name.lower()
-    origins: frozenset[Origin] = frozenset()
     if isinstance(build, SqlBuild) and build.trace:
-        origins = build.trace.output.column(name).revealed
-    elif isinstance(build, SourceBuild) and column.classification is None:
-        origins = frozenset({(f"source.{build.name}".lower(), name)})
-    elif isinstance(build, PythonBuild):
-        origins = frozenset((f"source.{source}".lower(), "*") for source in build.sources)
-        origins |= {
-            origin for origin in product.lineage[column.name] if _seen(product, origin, context)
-        }
-    found = set()
-    for table, read in origins:
-        if other := context.mesh.declared(table):
-            found |= {
-                f"{table}.{c.name}" for c in other.table.columns if c.sensitive and c.name == read
-            }
-        # A source has no contract, but another product may have classified its column.
-        elif known := context.sensitive_sources.get(
-            (product.domain, table, name if read == "*" else read)
-        ):
-            found.add(known)
-    return sorted(found)
+        return build.trace.output.column(name).revealed
+    if isinstance(build, SourceBuild) and column.classification:
+        return ()  # its owner has said what it holds
+    inputs = (o for o in product.lineage.get(column.name, ()) if _seen(product, o, context))
+    return [*inputs, *((f"source.{source}".lower(), name) for source in product.sources)]
+
+
+def _sensitive(product: Product, column: Column, origin: Origin, context: Context) -> str | None:
+    """The full name of the sensitive column that the origin is, or is loaded into."""
+    table, name = origin
+    if other := context.mesh.declared(table):
+        found = other.table.column(name)
+        return f"{table}.{name}" if found and found.sensitive else None
+    name = column.name.lower() if name == "*" else name
+    return context.sensitive_sources.get((product.domain, table, name))
 
 
 def _seen(product: Product, origin: Origin, context: Context) -> bool:
@@ -103,9 +100,8 @@ def _seen(product: Product, origin: Origin, context: Context) -> bool:
 def masked_input(product: Product, context: Context) -> Iterator[Miss]:
     for read in product.reads:
         if other := context.mesh.declared(read.name):
-            for name in sorted(
-                view_for(context.mesh, other, product.team).masked & {*read.columns}
-            ):
+            masked = view_for(context.mesh, other, product.team).masked
+            for name in sorted(masked.intersection(read.columns)):
                 yield Miss(
                     read.columns[name],
                     f"{other.key}.{name} is masked for {product.team}, so it reads as NULL. "
