@@ -116,7 +116,7 @@ def _judge(
 
 
 def _could_not_run(table: Table, rule: QueryRule, cause: str) -> Violation:
-    message = f"{_title(rule)} could not be checked: {cause.rstrip('.')}."
+    message = f"{_title(rule)} could not be checked: {cause.rstrip('.!')}."
     return violation(table, rule, message, severity=Severity.ERROR)
 
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from dmesh_dagster.checks.batch_rules import as_target
+from dmesh_dagster.checks.own_source import own_source
 from dmesh_dagster.checks.report import Report
 from dmesh_dagster.checks.validate import validate_batch
 from dmesh_dagster.contracts.findings import Unenforced
@@ -25,7 +26,8 @@ _TABLE_IN_PATH = re.compile(r"\$?\{(?:object|table|model)\}")
 def choose_table(contract: Contract, name: str | None) -> Table:
     names = [table.name for table in contract.tables]
     if not names:
-        raise DmeshError("The contract describes no table.", fix="Add one under `schema`.")
+        fix = "Add one under `schema`."
+        raise DmeshError("The contract describes no table.", fix=fix, file=contract.place.file)
     if name is None and len(names) > 1:
         raise DmeshError(f"The contract has several tables: {', '.join(names)}.", fix="Name one.")
     table = contract.tables[0] if name is None else find_table(contract.tables, name)
@@ -34,10 +36,14 @@ def choose_table(contract: Contract, name: str | None) -> Table:
     return table
 
 
-def local_server(contract: Contract) -> Server:
+def default_files(contract: Contract, only: str | None) -> tuple[Files, str | None]:
+    """Those of its local server, with their format; or else those that its mesh loads."""
     for server in contract.servers:
         if server.type == "local" and server.path:
-            return server
+            return server_files(contract, server, only), server.format
+    tables = contract.tables if only is None else [choose_table(contract, only)]
+    if files := {t.name: own.files for t in tables if (own := own_source(contract, t.name))}:
+        return files, None
     raise DmeshError(
         "No data was given, and the contract has no server of type local with a path.",
         fix="Name the files: dmesh check CONTRACT DATA",
@@ -117,10 +123,11 @@ def check_files(
     """A report for each table that has files. Their relationships and SQL rules see each other."""
     tables = [table for table in contract.tables if table.name in files]
     lazy = len(tables) == 1  # a table that others look at must be settled first
-    batches = {
-        table.name: read_found(con, files[table.name], table, options, lazy=lazy)
-        for table in tables
-    }
+    batches = {}
+    for table in tables:
+        own, found = own_source(contract, table.name), files[table.name]
+        reading = own.complete(options, found) if own else options
+        batches[table.name] = read_found(con, found, table, reading, lazy=lazy)
     at_hand = {table.name: as_target(batches[table.name], table) for table in tables}
     return {
         table.name: validate_batch(

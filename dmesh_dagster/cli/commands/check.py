@@ -67,14 +67,13 @@ def command(
     from dmesh_dagster.engines.options import ReadOptions
 
     moment, contract = read_now(now), require(contract_file, to_check=True)
-    server = None if data else standalone.local_server(contract)
-    if server:
-        files = standalone.server_files(contract, server, table)
+    if data:
+        files, file_format = standalone.given_files(contract, data, table), None
     else:
-        files = standalone.given_files(contract, data or [], table)
+        files, file_format = standalone.default_files(contract, table)
     options = ReadOptions(
         nulls=nulls or (),
-        format=server.format if server else None,
+        format=file_format,
         delimiter=delimiter,
         encoding=encoding,
         decimal=decimal,

@@ -1,0 +1,45 @@
+"""How the mesh that holds a contract reads its files, so that `check` and `run` agree."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from dmesh_dagster.contracts.model import Contract
+from dmesh_dagster.engines.files import DataFile, find_files
+from dmesh_dagster.engines.options import ReadOptions
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.locate import root_holding
+
+
+@dataclass(frozen=True)
+class OwnSource:
+    files: Sequence[DataFile]
+    settings: dict[str, object]
+
+    def complete(self, options: ReadOptions, files: Sequence[DataFile]) -> ReadOptions:
+        """Fills in what was not given. Other files may be spelled in another way."""
+        if not {file.path for file in files} <= {file.path for file in self.files}:
+            return options
+        given = asdict(options).items()
+        return ReadOptions(**{key: value or self.settings[key] for key, value in given})
+
+
+def own_source(contract: Contract, table: str) -> OwnSource | None:
+    """None unless the table is a product that is loaded from local files, and they are there."""
+    file = contract.place.file.resolve()
+    root = root_holding(file)
+    if root is None or file.parent == root:
+        return None
+    from dmesh_dagster.mesh.domains import load_domain  # slow to import, and seldom needed
+    from dmesh_dagster.mesh.files import MeshFiles
+
+    folder = load_domain(MeshFiles(root), file.relative_to(root).parts[0])
+    sources = folder.domain.settings.sources if folder.domain else {}
+    tables = {(each.contract.place.file, each.table.name): each for each in folder.products}
+    product = tables.get((file, table))
+    source = product and sources.get(product.settings.source or "")
+    if not source or not source.path or source.function or "${" in source.path:
+        return None
+    try:
+        return OwnSource(find_files([source.path], root / folder.name), source.model_dump())
+    except DmeshError:
+        return None
