@@ -38,11 +38,13 @@ def read_type(node: Node, options: Node) -> tuple[DataType, int | None]:
     kind = _kind(node, logical, physical)
     if kind is Kind.DATE and _holds_time(node, options, physical):
         kind = Kind.TIMESTAMP
+    if kind is Kind.NUMBER and physical.kind is Kind.INTEGER and not options.has("format"):
+        kind = Kind.INTEGER  # a number that is stored as one holds no fraction
     type = _sized(node, DataType(kind=kind, physical=physical.name or None), physical)
     if kind in _WIDTHS:
         type = _with_width(options, type)
     elif kind is Kind.DATE:
-        type = replace(type, format=_format(options))
+        type = replace(type, format=_format(options), default_zone=_zone(options))
     elif kind in (Kind.TIMESTAMP, Kind.TIME):
         zoned, zone = options.flag("timezone"), _zone(options)
         if zone and kind is Kind.TIME:

@@ -19,6 +19,10 @@ _SLIPS = (
     (r":\s+[@`%*&!>|]\S", "Put a value that starts with a symbol in quotes."),
     (r"^[\s-]*\w+: +[^\s'\"{\[].*:(\s|$)", "Put a value that holds ': ' in quotes."),
     (r": +'[^']*'[^\s,}\]']", "Inside single quotes, write a quote twice."),
+    (
+        r"[{,] *\w+: +[^\s'\"{\[][^\s,]*[{\[]",
+        "Inside {…}, put a value that holds a bracket in quotes.",
+    ),
     (r"^[\s-]*\w+: +\[.*\][^\s,}\]]", "Put a value that starts with '[' in quotes."),
 )
 _OTHERWISE = "Check the indentation, quotes and brackets on this line and the ones above it."
