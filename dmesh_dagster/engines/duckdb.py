@@ -17,6 +17,8 @@ import duckdb
 from dmesh_dagster.errors import DmeshError
 
 Connection = duckdb.DuckDBPyConnection
+# How a scan ends when DuckDB's reader cannot make sense of a text file.
+UNSCANNABLE = (duckdb.InvalidInputException, duckdb.NotImplementedException)
 
 _scratch_folders: weakref.WeakKeyDictionary[Connection, Path] = weakref.WeakKeyDictionary()
 

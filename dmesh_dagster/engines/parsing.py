@@ -10,12 +10,10 @@ from functools import cache
 from itertools import accumulate
 from pathlib import Path
 
-import duckdb
-
 from dmesh_dagster.contracts.model import Column, DataType, Table
 from dmesh_dagster.engines.batch import Batch, Field
 from dmesh_dagster.engines.columns import match_columns, undeclared
-from dmesh_dagster.engines.duckdb import Connection, explained, one_row, scratch_file
+from dmesh_dagster.engines.duckdb import UNSCANNABLE, Connection, explained, one_row, scratch_file
 from dmesh_dagster.engines.formats.rows import Rows
 from dmesh_dagster.engines.options import ReadOptions
 from dmesh_dagster.engines.spellings import Cells, Inference, candidates_for, infer
@@ -44,18 +42,20 @@ class Part:
             return self.source
         rows = self.source
         found = match_columns(rows.names, table, self.file)
-        fields = {}
+        fields, cells = {}, ["true AS present"]
         for column in table.columns:
-            if column.name in found:
-                spelling = spellings.get(column.name)
-                fields[column.name] = _field(rows, found[column.name], column.type, spelling)
+            if (index := found.get(column.name)) is not None:
+                cells.append(f"{rows.cells[index]} AS cell{index}")
+                if rows.numeric:
+                    cells.append(f"{rows.numeric[index]} AS numeric{index}")
+                fields[column.name] = _field(rows, index, column.type, spellings.get(column.name))
             elif rows.json:
                 absent = f"NULL::{sql_type(column.type)}"
                 fields[column.name] = Field(
                     "NULL::VARCHAR", absent, nested=column.type.kind in NESTED
                 )
         return Batch(
-            relation=rows.relation,
+            relation=f"(SELECT {', '.join(cells)} FROM {rows.relation})",
             fields=fields,
             undeclared=undeclared(rows.names, found),
             notes=rows.notes,
@@ -69,7 +69,7 @@ class Part:
         with explained("Cannot read the file", self.file):
             try:
                 self.count = write_fields(con, batch.relation, batch.fields, path)
-            except duckdb.InvalidInputException:
+            except UNSCANNABLE:
                 if isinstance(self.source, Batch) or self.source.reread is None:
                     raise
                 self.source = self.source.reread()
@@ -150,14 +150,14 @@ def locator(counts: Sequence[int], places: Sequence[Callable[[int], str]]) -> Ca
 
 
 def _field(rows: Rows, index: int, type: DataType, spelling: str | None) -> Field:
-    cell = rows.cells[index]
+    cell = f"cell{index}"
     raw = json_text(cell) if rows.json and type.kind not in NESTED else cell
     if type.kind in NUMBERS:
         value = parse_text(raw, type, spelling)
         if spelling is None and rows.delimiter != ",":
             value = f"CASE WHEN NOT {matches(raw, f' *{DOUBTFUL} *')} THEN {value} END"
         if rows.numeric and value != (plain := parse_text(raw, type)):
-            value = f"if({rows.numeric[index]}, {plain}, {value})"
+            value = f"if(numeric{index}, {plain}, {value})"
     elif rows.json:
         value = parse_json(cell, type, spelling)
     elif type.kind in NESTED:

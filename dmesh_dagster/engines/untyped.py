@@ -4,11 +4,9 @@ survives it."""
 from collections.abc import Sequence
 from pathlib import Path
 
-import duckdb
-
 from dmesh_dagster.contracts.model import DataType, Kind
 from dmesh_dagster.engines.columns import fold
-from dmesh_dagster.engines.duckdb import Connection, explained, one_row, scratch_file
+from dmesh_dagster.engines.duckdb import UNSCANNABLE, Connection, explained, one_row, scratch_file
 from dmesh_dagster.engines.files import DataFile, open_file
 from dmesh_dagster.engines.formats.rows import Rows
 from dmesh_dagster.engines.options import ReadOptions
@@ -75,7 +73,7 @@ def _copy_text(con: Connection, rows: Rows, names: dict[str, str]) -> Path:
     columns = (f"({cells.get(name, 'NULL')})::VARCHAR AS c{i}" for i, name in enumerate(names))
     try:
         return copy(con, f"SELECT {', '.join(columns)} FROM {rows.relation}")
-    except duckdb.InvalidInputException:
+    except UNSCANNABLE:
         if rows.reread is None:
             raise
         return _copy_text(con, rows.reread(), names)

@@ -1,5 +1,6 @@
 """One cell of text, read as a type: pairs of input and expected value. None is a misfit."""
 
+import json
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -37,7 +38,9 @@ CASES = {
     "double": (
         of("number"),
         {"1.5": 1.5, ".5": 0.5, "-1e3": -1000.0, " 2 ": 2.0}
-        | never("nan", "inf", "-Infinity", "1e999", "1_0", "0x10", "1,5", "5%", "$5", "1.5f"),
+        | never(
+            "nan", "inf", "-Infinity", "1e999", "1_0", "+-5", "0x10", "1,5", "5%", "$5", "1.5f"
+        ),
     ),
     "float": (of("number", bits=32), {"0.5": 0.5, "1e39": None}),
     "decimal": (
@@ -72,6 +75,7 @@ CASES = {
             TEN,
         )
         | {"2026-01-02": utc(2026, 1, 2), "2026-01-02 10:00:00.5": TEN.replace(microsecond=500000)}
+        | never("2026-01-02 10:1 :10")
         | never("2026-01-02 25:00:00", "2026-01-02 10:00:00 CST", "infinity", "1767348000")
         | never(
             "2026-01-02 10:00:00 Mars/Olympus", "2026-01-02 10:00:00+99", "2026-01-02x10:00:00"
@@ -164,6 +168,17 @@ def test_json(con, type, expected):
     found, found_type = evaluate(con, json_field("cell::JSON", type).value, expected)
     assert found == expected
     assert found_type == con.sqltype(sql_type(type))
+
+
+def test_deep_nesting_stays_cheap_to_plan(con):
+    type, value = of("integer"), 1
+    for _ in range(5):
+        type = of("array", items=column("item", of("object", fields=(column("f", type),))))
+        value = [{"f": value}]
+    assert (
+        evaluate(con, json_field("cell::JSON", type).value, [json.dumps(value)])[0].popitem()[1]
+        == value
+    )
 
 
 def test_duckdb_casts_cannot_be_trusted(con):

@@ -11,6 +11,7 @@ from dmesh_dagster.errors import DmeshError, PassingError
 from dmesh_dagster.mesh.settings.engine import TrinoSettings
 from tests.support.reading import Misfit, column, of, table
 from tests.support.services import free_ports
+from tests.support.trino import DOOMED
 
 pytestmark = pytest.mark.services
 
@@ -101,9 +102,9 @@ def test_a_time_limit(trino):
         cluster.rows(ENDLESS)
 
 
-def test_a_lost_catalog_database_is_a_passing_fault(trino):
-    trino.create_staging()
-    with trino.connect() as cluster:
+def test_a_lost_catalog_database_is_a_passing_fault(trino, tmp_path):
+    with trino.server.new_catalog(tmp_path, [DOOMED]) as trino, trino.connect() as cluster:
+        trino.create_staging()
         land(cluster, "SELECT 1 AS n", table(n="integer"), "batch")
         trino.server.postgres.run(
             f"ALTER DATABASE {trino.catalog} ALLOW_CONNECTIONS false;"

@@ -7,9 +7,11 @@ variable that it prints.
 import os
 import signal
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from dmesh_dagster.engines.trino.cluster import Cluster
 from dmesh_dagster.mesh.settings.engine import STAGING, TrinoSettings
@@ -25,6 +27,8 @@ from tests.support.services import (
 
 HOME = INSTALLED.with_name("trino")
 SERVER = HOME / "opt/trino-server"
+_CATALOGS = ("mesh1", "mesh2", "mesh3", "mesh4")
+DOOMED = "doomed"  # for one test: Trino 434 never reconnects to a catalog's database
 _JVM = (
     "-Xmx1200m -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+ExitOnOutOfMemoryError "
     "-Djdk.attach.allowAttachSelf=true -Dfile.encoding=UTF-8 -Duser.timezone=UTC"
@@ -62,13 +66,12 @@ class Server:
             "http-server.log.enabled": "false",
             "discovery.uri": self.url,
             "plugin.dir": self.folder / "plugin",
-            "catalog.management": "dynamic",
+            "catalog.config-dir": self.folder / "catalogs",
             "task.concurrency": 2,
         }
         if port == self.port:
             config |= {
                 "coordinator": "true",
-                "catalog.store": "memory",
                 "node-scheduler.include-coordinator": "false",
                 "query.remote-task.max-error-duration": "20s",
             }
@@ -90,24 +93,37 @@ class Server:
 
         wait_until(ready, lambda: (self.folder / str(self.port) / "log").read_text()[-4000:], 600)
 
-    @contextmanager
-    def new_catalog(self, warehouse):
-        trino = Trino(self, self.postgres.new_database(), warehouse)
-        properties = {
-            "iceberg.catalog.type": "jdbc",
-            "iceberg.jdbc-catalog.catalog-name": "dmesh",
-            "iceberg.jdbc-catalog.driver-class": "org.postgresql.Driver",
-            "iceberg.jdbc-catalog.connection-url": "jdbc:"
-            + trino.postgres.uri.replace(f"dmesh:{PASSWORD}@", ""),
-            "iceberg.jdbc-catalog.connection-user": "dmesh",
-            "iceberg.jdbc-catalog.connection-password": PASSWORD,
-            "iceberg.jdbc-catalog.default-warehouse-dir": warehouse,
+    def add_catalog(self, name):
+        """Before the nodes start: Trino 434 is late to give its workers a catalog made later."""
+        self.postgres.run(f"CREATE DATABASE {name}")
+        jdbc = {
+            "catalog-name": "dmesh",
+            "driver-class": "org.postgresql.Driver",
+            "connection-url": f"jdbc:postgresql://127.0.0.1:{self.postgres.port}/{name}",
+            "connection-user": "dmesh",
+            "connection-password": PASSWORD,
+            "default-warehouse-dir": self.folder / name,
         }
-        listed = ", ".join(f"\"{name}\" = '{value}'" for name, value in properties.items())
-        with trino.connect() as cluster:
-            cluster.execute(f"CREATE CATALOG {trino.catalog} USING iceberg WITH ({listed})")
-            yield trino
-            cluster.execute(f"DROP CATALOG {trino.catalog}")
+        properties = {"connector.name": "iceberg", "iceberg.catalog.type": "jdbc"}
+        properties |= {f"iceberg.jdbc-catalog.{key}": value for key, value in jdbc.items()}
+        _write(self.folder / f"catalogs/{name}.properties", properties)
+
+    @contextmanager
+    def new_catalog(self, warehouse, among=_CATALOGS):
+        """An empty catalog that no other test is using."""
+        with ExitStack() as stack:
+
+            def take():
+                for name in among:
+                    with suppress(Timeout):
+                        stack.enter_context(FileLock(self.folder / f"{name}.lock", timeout=0))
+                        return name
+                raise RuntimeError("Every catalog is in use.")
+
+            name = wait_until(take, str, 600)
+            database = Postgres(self.postgres.port, name)
+            database.run("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+            yield Trino(self, database, warehouse)
 
 
 @dataclass
@@ -157,7 +173,10 @@ def trino_server():
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trino-")))
         server = Server(*free_ports(1), stack.enter_context(postgres_server()), folder)
-        server.rules.write_text('{"catalogs": [{"allow": "owner"}]}')
+        server.rules.write_text("{}")
+        (folder / "catalogs").mkdir()
+        for name in (*_CATALOGS, DOOMED):
+            server.add_catalog(name)
         (folder / "plugin").mkdir()
         (folder / "plugin/iceberg").symlink_to(SERVER / "plugin/iceberg")
         for port in (server.port, None, None):

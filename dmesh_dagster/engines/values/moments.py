@@ -54,25 +54,18 @@ def _iso(text: str, type: DataType) -> str:
     return _time(text, type) if type.kind is Kind.TIME else _timestamp(text, type)
 
 
-def _like(text: str, shape: str) -> str:
-    """Quicker than a regular expression, and with the cast that follows it just as strict."""
-    return f"{text} LIKE '{shape}' AND {text} >= '1'"
-
-
 def _date(text: str) -> str:
     midnight = rf" *{_DATE}(?:[T ]00?:00(?::00(?:\.0+)?)?(?: ?(?:Z|UTC|\+00(?::?00)?))?)? *"
     return (
-        f"CASE WHEN {_like(text, '____-__-__')} THEN TRY_CAST({text} AS DATE) "
+        f"CASE WHEN {matches(text, _DATE)} THEN TRY_CAST({text} AS DATE) "
         f"WHEN {matches(text, midnight)} THEN TRY_CAST(trim({text})[:10] AS DATE) END"
     )
 
 
 def _timestamp(text: str, type: DataType) -> str:
-    ordinary, quick, rare = "", [], []
+    quick, rare = [], []
     if not needs_offset(type):
-        local = in_zone(f"TRY_CAST({text} AS TIMESTAMP)", type)
-        ordinary = f"WHEN {_like(text, '____-__-_____:__:__')} THEN {local}"
-        quick.append((_SECONDS, local))
+        quick.append((_SECONDS, in_zone(f"TRY_CAST({text} AS TIMESTAMP)", type)))
         tidy = f"translate(trim({text}), 't,', 'T.')"
         rare.append((f" *{NAIVE} *", in_zone(f"TRY_CAST({tidy} AS TIMESTAMP)", type)))
     if type.zoned is not False:
@@ -83,7 +76,7 @@ def _timestamp(text: str, type: DataType) -> str:
         tidy = rf"regexp_replace(replace({tidy}, ',', '.'), '( \d+:\d\d)([ +-])', '\1:00\2')"
         rare.append((f" *{ZONED} *", f"TRY_CAST({tidy} AS TIMESTAMPTZ)"))
     branches = (f"WHEN {matches(text, shape)} THEN {value}" for shape, value in quick + rare)
-    return f"CASE {ordinary} {' '.join(branches)} END"
+    return f"CASE {' '.join(branches)} END"
 
 
 def _time(text: str, type: DataType) -> str:

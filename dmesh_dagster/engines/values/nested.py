@@ -1,11 +1,12 @@
 """JSON as any type. A value with one part of the wrong type does not fit."""
 
+from collections.abc import Callable
 from functools import partial
 
 from dmesh_dagster.contracts.model import DataType, Kind
 from dmesh_dagster.engines.batch import Field
-from dmesh_dagster.engines.sql import let, quote_name, quote_text
-from dmesh_dagster.engines.types import LISTS, MOMENTS, NESTED, item_type, key_type, sql_type
+from dmesh_dagster.engines.sql import quote_name, quote_text
+from dmesh_dagster.engines.types import LISTS, MOMENTS, NESTED, item_type, key_type
 from dmesh_dagster.engines.values.hints import hint_for_value
 from dmesh_dagster.engines.values.text import parse_text
 
@@ -52,44 +53,50 @@ def json_field(json: str, type: DataType) -> Field:
 
 
 def parse_json(json: str, type: DataType, spelling: str | None = None) -> str:
-    if type.kind in LISTS:
-        items = f"json_extract({json}, '$[*]')"
-        return _when(json, "ARRAY", _each(items, item_type(type)))
-    if type.kind is Kind.MAP:
-        return _when(json, "OBJECT", _map(json, type))
-    if type.kind is Kind.OBJECT:
-        return _when(json, "OBJECT", _struct(json, type) if type.fields else f"{json}::VARCHAR")
+    if type.kind in NESTED:
+        return f"CASE WHEN {_fits(json, type)} THEN {_value(json, type)} END"
     value = parse_text(json_text(json), type, spelling)
-    if type.kind is Kind.STRING and type.physical in ("json", "jsonb", "variant"):
-        return value
-    return _when(json, "VARCHAR", value) if type.kind in (Kind.STRING, *MOMENTS) else value
+    any_json = type.kind is Kind.STRING and type.physical in ("json", "jsonb", "variant")
+    if type.kind in (Kind.STRING, *MOMENTS) and not any_json:
+        return f"CASE WHEN json_type({json}) = 'VARCHAR' THEN {value} END"
+    return value
 
 
-def _when(json: str, json_type: str, value: str) -> str:
-    return f"CASE WHEN json_type({json}) = '{json_type}' THEN {value} END"
+# DuckDB's time to bind a query doubles with each lambda within another. So the test and the value
+# are built apart, each with no lambda but one for each list.
+def _fits(json: str, type: DataType) -> str:
+    if type.kind not in NESTED:
+        return f"({json} IS NULL OR {parse_json(json, type)} IS NOT NULL)"
+    tests = [f"json_type({json}) = '{'ARRAY' if type.kind in LISTS else 'OBJECT'}'"]
+    if type.kind is Kind.OBJECT:
+        tests += [_fits(member(json, part.name), part.type) for part in type.fields]
+    else:
+        tests.append(f"NOT list_contains({_each(json, type, _fits)}, false)")
+    if type.kind is Kind.MAP:  # keys that fit, and are distinct
+        tests.append(f"list_unique({_keys(json, type)}) = len(json_keys({json}))")
+    return f"({json} IS NULL OR {' AND '.join(tests)})"
 
 
-def _each(items: str, type: DataType) -> str:
-    """A list of JSON as a list of `type`, or NULL if an item does not fit."""
-    given = f"list_transform({items}, lambda item: {without_null('item')})"
-    read = f"list_transform(given, lambda item: {parse_json('item', type)})"
-    whole = "CASE WHEN list_count(items) IS NOT DISTINCT FROM list_count(given) THEN items END"
-    return let("given", given, let("items", read, whole))
+def _value(json: str, type: DataType) -> str:
+    """Of JSON that fits."""
+    if type.kind in LISTS:
+        value = _each(json, type, _value)
+    elif type.kind is Kind.MAP:
+        value = f"map({_keys(json, type)}, {_each(json, type, _value)})"
+    elif type.kind is Kind.OBJECT and type.fields:
+        parts = (
+            f"{quote_name(p.name)} := {_value(member(json, p.name), p.type)}" for p in type.fields
+        )
+        value = f"struct_pack({', '.join(parts)})"
+    else:
+        return f"{json}::VARCHAR" if type.kind is Kind.OBJECT else parse_text(json_text(json), type)
+    return f"CASE WHEN {json} IS NOT NULL THEN {value} END"
 
 
-def _struct(json: str, type: DataType) -> str:
-    names = [quote_name(part.name) for part in type.fields]
-    pairs = list(zip(names, type.fields, strict=True))
-    given = ", ".join(f"{name} := {member(json, part.name)}" for name, part in pairs)
-    read = ", ".join(f"{name} := {parse_json(f'given.{name}', part.type)}" for name, part in pairs)
-    fits = " AND ".join(f"(given.{name} IS NULL OR parts.{name} IS NOT NULL)" for name in names)
-    whole = let("parts", f"struct_pack({read})", f"CASE WHEN {fits} THEN parts END")
-    return let("given", f"struct_pack({given})", whole)
+def _each(json: str, type: DataType, read: Callable[[str, DataType], str]) -> str:
+    items = f"json_extract({json}, '{'$.*' if type.kind is Kind.MAP else '$[*]'}')"
+    return f"list_transform({items}, lambda item: {read(without_null('item'), item_type(type))})"
 
 
-def _map(json: str, type: DataType) -> str:
-    keys = f"list_transform(json_keys({json}), lambda k: {parse_text('k', key_type(type))})"
-    values = _each(f"json_extract({json}, '$.*')", item_type(type))
-    usable = "list_unique(entries.k) = len(entries.k) AND entries.v IS NOT NULL"
-    built = f"CASE WHEN {usable} THEN map(entries.k, entries.v)::{sql_type(type)} END"
-    return let("entries", f"struct_pack(k := {keys}, v := {values})", built)
+def _keys(json: str, type: DataType) -> str:
+    return f"list_transform(json_keys({json}), lambda k: {parse_text('k', key_type(type))})"

@@ -1,7 +1,7 @@
 """Numbers in text. DuckDB's casts round, and accept `1_0` or `0x1F`, so shape is tested first."""
 
 from dmesh_dagster.contracts.model import DataType, Kind
-from dmesh_dagster.engines.sql import let, matches
+from dmesh_dagster.engines.sql import matches
 from dmesh_dagster.engines.types import MAX_DIGITS, integer_range, scale_of, sql_type
 
 _EXPONENT = r"[eE][+-]?\d{1,4}"
@@ -35,14 +35,16 @@ def parse_number(text: str, type: DataType) -> str:
     target = sql_type(type)
     if target in ("DOUBLE", "FLOAT"):
         number = f"TRY_CAST({text} AS {target})"
-        return f"CASE WHEN isfinite({number}) AND NOT contains({text}, '_') THEN {number} END"
+        odd = f"contains({text}, '_') OR contains({text}, '+-')"  # all else that the cast lets by
+        return f"CASE WHEN isfinite({number}) AND NOT ({odd}) THEN {number} END"
     scale = scale_of(type)
     ordinary = rf"-?\d+(?:\.\d{{1,{scale}}})?" if scale else r"-?\d+"
-    fits = f"{matches('n', PLAIN)} AND {_places('n')} <= {scale}"
-    rare = f"CASE WHEN {fits} THEN TRY_CAST(n AS DECIMAL({MAX_DIGITS},{scale})) END"
+    trimmed = f"trim({text})"
+    fits = f"{matches(trimmed, PLAIN)} AND {_places(trimmed)} <= {scale}"
+    rare = f"TRY_CAST({trimmed} AS DECIMAL({MAX_DIGITS},{scale}))"
     number = (
         f"CASE WHEN {matches(text, ordinary)} THEN TRY_CAST({text} AS {target}) "
-        f"WHEN {text} IS NOT NULL THEN TRY_CAST({let('n', f'trim({text})', rare)} AS {target}) END"
+        f"WHEN {fits} THEN TRY_CAST({rare} AS {target}) END"
     )
     return within_width(number, type) if type.kind is Kind.INTEGER else number
 
