@@ -11,6 +11,7 @@ from dmesh_dagster.engines.columns import folded_names
 from dmesh_dagster.engines.duckdb import Connection, explained
 from dmesh_dagster.engines.formats import encoding, parquet
 from dmesh_dagster.engines.formats.delimited import read_delimited
+from dmesh_dagster.engines.formats.header import doubt_header
 from dmesh_dagster.engines.formats.records import read_records
 from dmesh_dagster.engines.formats.rows import Rows
 from dmesh_dagster.engines.options import ReadOptions
@@ -110,12 +111,21 @@ def open_file(
         if format == "excel":
             from dmesh_dagster.engines.formats.excel import read_excel
 
-            return read_excel(con, path, name, folded_names(table), options)
-        is_json = _text_format(file, head, options) == "json"
-        text = encoding.as_utf8(con, path, name, options.encoding, lines=not is_json)
-        if is_json:
-            return read_records(con, text, table, options)
-        return read_delimited(con, text, folded_names(table), options)
+            rows = read_excel(con, path, name, folded_names(table), options)
+        else:
+            is_json = _text_format(file, head, options) == "json"
+            text = encoding.as_utf8(con, path, name, options.encoding, lines=not is_json)
+            if is_json:
+                return read_records(con, text, table, options)
+            rows = read_delimited(con, text, folded_names(table), options)
+    return _with_doubts(rows, table) if table else rows
+
+
+def _with_doubts(rows: Rows, table: Table) -> Rows:
+    """Also on a second reading, which starts again from the file."""
+    reread = rows.reread
+    again = (lambda: doubt_header(reread(), table)) if reread else None
+    return replace(doubt_header(rows, table), reread=again)
 
 
 def _text_format(file: DataFile, head: bytes, options: ReadOptions) -> str:

@@ -125,7 +125,8 @@ def _reading(type: DataType, spelling: str, delimiter: str) -> str:
     # delimiter, it may just as well be a fraction that does not belong there.
     if type.kind is Kind.INTEGER and spelling != ("," if delimiter == ";" else "."):
         grouped = matches("trim(cell)", numbers.DOUBTFUL.replace(r"\.", f"[{spelling}]"))
-        return f"CASE WHEN NOT {grouped} THEN {number} END"
+        whole = "suffix(trim(cell), '.000')"  # 2.000 is an integer with either mark
+        return f"CASE WHEN NOT {grouped} OR {whole} THEN {number} END"
     return number
 
 

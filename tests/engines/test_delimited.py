@@ -106,7 +106,9 @@ def test_settings_override_what_is_found(con, read):
     assert (values(con, batch, "v"), batch.notes) == (["Москва"], ())
 
 
-def test_a_guessed_encoding_gets_a_note(read):
+def test_a_guess_gets_a_note(read):
+    assert read("\n" + CLEAN, TABLE).notes == ()
+    assert "`header_line` (--header-line for `check`) to 3" in read("a\n\n" + CLEAN, TABLE).notes[0]
     assert "`encoding`" in read(CLEAN.encode("cp1252"), TABLE).notes[0]
 
 

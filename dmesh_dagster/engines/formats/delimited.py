@@ -17,7 +17,7 @@ import duckdb
 
 from dmesh_dagster.engines.duckdb import Connection, one_row, scratch_file
 from dmesh_dagster.engines.formats.encoding import Text, chunks
-from dmesh_dagster.engines.formats.header import HEADER_WITHIN, filled, find_header
+from dmesh_dagster.engines.formats.header import HEADER_WITHIN, filled, find_header, title_notes
 from dmesh_dagster.engines.formats.rows import MAX_ROW_BYTES, TOO_LONG, Locate, Rows
 from dmesh_dagster.engines.options import ReadOptions, setting
 from dmesh_dagster.engines.sql import quote_files, quote_text
@@ -36,12 +36,12 @@ class _Layout:
     names: list[str]
     head: list[str]  # the lines down to the end of the header
     spaced: bool  # a space follows every delimiter, and is no part of the cell
+    notes: tuple[str, ...]
 
 
 def read_delimited(con: Connection, text: Text, declared: set[str], options: ReadOptions) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES + _HEAD_BYTES))
     layout = _layout(text, declared, options)
-    notes = text.notes + (_SPACED,) * layout.spaced
 
     @cache
     def line_count() -> int:
@@ -58,7 +58,7 @@ def read_delimited(con: Connection, text: Text, declared: set[str], options: Rea
 
     def rows(path: Path, delimiter: str, skip: int) -> Rows:
         scanned = scan(con, path, layout.names, text.file, locate, options, delimiter, skip)
-        return replace(scanned, delimiter=layout.delimiter, notes=notes)
+        return replace(scanned, delimiter=layout.delimiter, notes=text.notes + layout.notes)
 
     def reread() -> Rows:
         return rows(write_regular(con, _regular_records(text, layout)), ",", 0)
@@ -124,6 +124,9 @@ def _layout(text: Text, declared: set[str], options: ReadOptions) -> _Layout:
         skipped = list(islice(stream, first))
         lines = stream.readlines(_HEAD_BYTES)[:HEADER_WITHIN]
     if not any(line.strip() for line in lines):
+        if any(line.strip() for line in skipped):
+            fix = f"Lower {setting('header_line')}."
+            raise DmeshError(f"The file ends before line {first + 1}.", fix=fix, file=text.file)
         raise DmeshError("The file is empty: it has no header.", file=text.file)
     delimiters = options.delimiter or _DELIMITERS
     if announced := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):  # Excel's hint
@@ -141,7 +144,8 @@ def _layout(text: Text, declared: set[str], options: ReadOptions) -> _Layout:
         widths = Counter(len(cells) for cells in records[index:] if cells)
         regular = widths[len(names)] if len(names) > 1 else 0
         spaced = not options.delimiter and _is_spaced(lines[index:], delimiter)
-        layout = _Layout(delimiter, names, skipped + lines[: index + length], spaced)
+        notes = title_notes([[]] * len(skipped) + records[:index]) + (_SPACED,) * spaced
+        layout = _Layout(delimiter, names, skipped + lines[: index + length], spaced, notes)
         return (named, regular, len(names)), layout
 
     layout = max(map(attempt, delimiters), key=lambda attempt: attempt[0])[1]
@@ -155,7 +159,8 @@ def _layout(text: Text, declared: set[str], options: ReadOptions) -> _Layout:
 
 
 def _is_spaced(lines: list[str], delimiter: str) -> bool:
-    bare = re.sub(r'"[^"]*"', "x", "".join(lines))
+    """A quote may follow the delimiter at once, as some writers put no space before one."""
+    bare = re.sub(rf'{re.escape(delimiter)}?"[^"]*"', "x", "".join(lines))
     return f"{delimiter} " in bare and not re.search(rf"{re.escape(delimiter)}[^ \r\n]", bare)
 
 

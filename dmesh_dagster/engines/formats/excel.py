@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dmesh_dagster.engines.duckdb import Connection
 from dmesh_dagster.engines.formats.delimited import scan, write_regular
-from dmesh_dagster.engines.formats.header import HEADER_WITHIN, find_header
+from dmesh_dagster.engines.formats.header import HEADER_WITHIN, find_header, title_notes
 from dmesh_dagster.engines.formats.rows import Rows
 from dmesh_dagster.engines.formats.workbooks import NUMBER, Sheet, sheets_of
 from dmesh_dagster.engines.options import ReadOptions, setting
@@ -22,8 +22,8 @@ def read_excel(
     try:
         with warnings.catch_warnings(action="ignore"):
             sheet = _choose(sheets_of(path.read_bytes()), declared, options)
-            header, names = _header(sheet, declared, options)
-            regular = write_regular(con, _below(sheet, header, len(names), numbers))
+            above, names = _header(sheet, declared, options)
+            regular = write_regular(con, _below(sheet, len(above) + 1, len(names), numbers))
     except DmeshError as error:
         raise DmeshError(error.cause, fix=error.fix, file=file) from None
     except (OSError, MemoryError):
@@ -38,13 +38,14 @@ def read_excel(
     def locate(position: int, count: object) -> str:
         return f"{file}, sheet {sheet.name}, row {numbers[position]}"
 
+    options = replace(options, nulls=[*options.nulls, *(NUMBER + text for text in options.nulls)])
     rows = scan(con, regular, [name.lstrip(NUMBER) for name in names], file, locate, options)
     return replace(
         rows,
         cells=tuple(f"ltrim({cell}, '{NUMBER}')" for cell in rows.cells),
         numeric=tuple(f"prefix({cell}, '{NUMBER}')" for cell in rows.cells),
         delimiter="",
-        notes=sheet.notes,
+        notes=sheet.notes + (() if options.header_line else title_notes(above)),
     )
 
 
@@ -73,15 +74,17 @@ def _listed(sheets: list[Sheet]) -> str:
     return ", ".join(repr(sheet.name) for sheet in sheets)
 
 
-def _header(sheet: Sheet, declared: set[str], options: ReadOptions) -> tuple[int, list[str]]:
-    """Its row, and its names. A last, unnamed column stands for all cells to the right of them."""
+def _header(
+    sheet: Sheet, declared: set[str], options: ReadOptions
+) -> tuple[list[list[str]], list[str]]:
+    """The rows above it, and its names. A last, empty name stands for all cells to their right."""
     head = list(islice(sheet.rows(), options.header_line or HEADER_WITHIN))
     width = max(map(len, head), default=0)
     head = [row + [""] * (width - len(row)) for row in head]
     header = options.header_line or find_header(head, declared)[0] + 1
     if header > len(head) or not any(head[header - 1]):
         raise DmeshError(f"The sheet {sheet.name!r} has no header.")
-    return header, [*head[header - 1], ""]
+    return head[: header - 1], [*head[header - 1], ""]
 
 
 def _below(sheet: Sheet, header: int, width: int, numbers: list[int]) -> Iterator[list[str]]:

@@ -2,8 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
-from dmesh_dagster.engines.columns import fold
+from dmesh_dagster.contracts.model import Table
+from dmesh_dagster.engines.columns import fold, match_columns
+from dmesh_dagster.engines.formats.rows import Rows
+from dmesh_dagster.engines.options import setting
 
 HEADER_WITHIN = 100  # lines
 
@@ -21,13 +25,44 @@ def find_header(rows: Sequence[Sequence[str]], declared: set[str]) -> tuple[int,
         best = max(range(len(rows)), key=lambda i: (named[i], len(rows[i]) == width, -i))
         return best, named[best]
     used = max(map(filled, rows), default=0)
+    full = next((i for i, row in enumerate(rows) if not _is_open_ended(row, width)), 0)
+    if full and not filled(rows[full - 1]) and filled(rows[full]) == width:
+        return full, 0  # a blank row ends a block of titles, however much they say
     untitled = (i for i, row in enumerate(rows) if not _is_title(row, width, used))
     return next(untitled, 0), 0
+
+
+def title_notes(above: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """What is skipped is said, as it could be rows of another table."""
+    if not any(map(filled, above)):
+        return ()
+    line = len(above) + 1
+    pin = f"To pin that, set {setting('header_line')} to {line}."
+    return (f"What is above line {line} was taken for a title. {pin}",)
 
 
 def _is_title(row: Sequence[str], width: int, used: int) -> bool:
     """With no names to go by: a title, or a label and its value, leaves the row's end empty."""
     if not filled(row):
         return True
-    open_ended = len(row) < width or not row[-1].strip()
-    return width > 1 and open_ended and filled(row) < min(3, used)
+    return width > 1 and _is_open_ended(row, width) and filled(row) < min(3, used)
+
+
+def _is_open_ended(row: Sequence[str], width: int) -> bool:
+    return not row or len(row) < width or not row[-1].strip()
+
+
+def doubt_header(rows: Rows, table: Table) -> Rows:
+    """A line that names few of the columns may be a row of data, which no report may show."""
+    found = match_columns(rows.names, table, rows.file)
+    if 2 * len(found) >= len(table.columns):
+        return rows
+    if any(column.sensitive and column.name not in found for column in table.columns):
+        names = enumerate(rows.names)
+        hidden = (name if i in found.values() else f"column {i + 1}" for i, name in names)
+        rows = replace(rows, names=tuple(hidden))
+    note = (
+        f"{rows.file} names {len(found)} of the {len(table.columns)} columns. If it has no header, "
+        f"add one. If that is below line {HEADER_WITHIN}, set {setting('header_line')}."
+    )
+    return replace(rows, notes=(*rows.notes, note))
