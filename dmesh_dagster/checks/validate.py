@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import duckdb
 import pandas as pd
 from pandera.errors import SchemaErrorReason, SchemaErrors, SchemaWarning
 
@@ -25,7 +24,7 @@ from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Contract, Table
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.columns import match_columns, undeclared
-from dmesh_dagster.engines.duckdb import Connection, explained
+from dmesh_dagster.engines.duckdb import UNSCANNABLE, Connection, explained
 
 if TYPE_CHECKING:
     from dmesh_dagster.engines.trino.cluster import Cluster
@@ -77,7 +76,7 @@ def _judge_rows(
                     scan.save_bad_rows(blocking, bad_rows)
                 judge = partial(judge_rows, table, batch=batch, rows=scan.rows)
                 return batch, scan.rows, {rule: judge(rule, each) for rule, each in broken.items()}
-    except duckdb.InvalidInputException:
+    except UNSCANNABLE:
         if batch.settle is None:
             raise
     assert batch.settle

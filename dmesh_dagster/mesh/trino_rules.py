@@ -56,7 +56,7 @@ def rule_in_trino(sql: str, table: Table, now: datetime) -> str:
         if not isinstance(query, exp.Query):
             raise DmeshError("only one read-only query is allowed")
         _point_at_batch(query, table)
-        moment = f"CAST('{now.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f} UTC' AS TIMESTAMPTZ(6))"
+        moment = f"TIMESTAMPTZ '{now.astimezone(UTC).isoformat(' ', 'milliseconds')}'"
         for node in list(filter(_reads_the_clock, query.walk())):
             stopped = exp.maybe_parse(moment, dialect="duckdb")
             node.replace(

@@ -41,7 +41,7 @@ def test_a_query_reads_the_batch_at_the_time_of_the_check():
     sql = "SELECT count(*) FROM t WHERE day > '2026-01-01' AND day < now()"
     translated = rule_in_trino(sql, table("{name: day, logicalType: date}"), NOW)
     assert "__batch" in translated and "CAST('2026-01-01' AS DATE)" in translated
-    assert "'2026-03-02 09:00:00.000000 UTC' AS TIMESTAMP(6) WITH TIME ZONE" in translated
+    assert "'2026-03-02 09:00:00.000+00:00' AS TIMESTAMP WITH TIME ZONE" in translated
 
 
 @pytest.mark.parametrize(
