@@ -3,15 +3,23 @@
 import atexit
 import gc
 import io
-import pkgutil
 import sys
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from dmesh_dagster.cli import commands
 from dmesh_dagster.errors import DmeshError
+
+# Each is the module of that name in commands/.
+_COMMANDS = {
+    "Start": "demo init new",
+    "Check and publish": "lint check run dev query",
+    "Change a contract": "diff gate approve changes",
+    "Watch": "status monitor incidents doctor identity",
+    "Operate": "history rollback release maintain repair move erase",
+    "Report": "catalog metrics export audit",
+}
 
 
 def _show_version(asked: bool) -> None:
@@ -41,16 +49,13 @@ def build_app(asked: str | None = None) -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,  # its tracebacks can show local values
     )
-    modules = {
-        module.name.replace("_", "-"): module.name
-        for module in pkgutil.iter_modules(commands.__path__)
-    }
-    for name in [asked] if asked in modules else modules:
-        command = import_module(f"{commands.__name__}.{modules[name]}").command
+    panels = {name: panel for panel, names in _COMMANDS.items() for name in names.split()}
+    for name in [asked] if asked in panels else panels:
+        command = import_module(f"dmesh_dagster.cli.commands.{name}").command
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
+            app.add_typer(command, name=name, rich_help_panel=panels[name])
         else:
-            app.command(name)(command)
+            app.command(name, rich_help_panel=panels[name])(command)
     return app
 
 

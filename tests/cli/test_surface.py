@@ -1,0 +1,77 @@
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+import dmesh_dagster
+from dmesh_dagster import defs
+from dmesh_dagster.cli import commands
+from dmesh_dagster.cli.app import build_app
+from tests.support.meshes import SUBSCRIPTIONS_CONTRACT, billing_mesh
+
+REPOSITORY = Path(__file__).parents[2]
+REFERENCE = (REPOSITORY / "docs/reference.md").read_text()
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+SHARED_OPTIONS = {"--mesh", "--format", "--now", "--help"}
+
+
+def options_of(command, path=()):
+    own = {opt for each in command.params for opt in each.opts if opt.startswith("--")}
+    children = getattr(command, "commands", {})
+    if path and (not children or command.invoke_without_command):
+        yield " ".join(path), own - SHARED_OPTIONS
+    for name, child in children.items():
+        yield from options_of(child, (*path, name))
+
+
+def test_every_command_module_is_offered():
+    offered = typer.main.get_command(build_app()).commands
+    assert set(offered) == {module.name for module in pkgutil.iter_modules(commands.__path__)}
+
+
+def test_the_reference_lists_exactly_the_public_commands_and_options():
+    section = REFERENCE.partition("## Commands")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| \[`([a-z -]+?)(?: [A-Z\[].*?)?`\].*?\|(.*)\|$", section, re.MULTILINE)
+    listed = {name: set(re.findall(r"--[a-z-]+", options)) for name, options in rows}
+    assert listed == dict(options_of(typer.main.get_command(build_app())))
+
+
+def test_the_reference_lists_the_python_names():
+    assert all(f"`{name}`" in REFERENCE for name in [*dmesh_dagster.__all__, *defs.__all__])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_in_the_docs_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)(?:#([^)]+))?\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)$", file.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_links_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_commands_for_ci_load_nothing_heavy(folder):
+    contract = str(billing_mesh(folder).root / SUBSCRIPTIONS_CONTRACT)
+    git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
+        subprocess.run([*git, *arguments], check=True)
+    script = f"""
+import sys
+from dmesh_dagster.cli.app import main
+for arguments in (["lint"], ["diff", {contract!r}, {contract!r}], ["gate", "--base", "HEAD"]):
+    try:
+        main(arguments)
+    except SystemExit as stop:
+        assert not stop.code, arguments
+assert not {{"dagster", "pandas", "pyiceberg"}} & sys.modules.keys()
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
