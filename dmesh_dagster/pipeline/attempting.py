@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 import duckdb
+from pyiceberg.exceptions import RESTError
 from sqlalchemy.exc import DBAPIError
 
 from dmesh_dagster.checks.report import Report
@@ -21,7 +22,7 @@ from dmesh_dagster.pipeline.outcome import Fault, Outcome, Result
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state import attempts, audit
 
-_EXPECTED = (DmeshError, OSError, duckdb.Error, DBAPIError)
+_EXPECTED = (DmeshError, OSError, duckdb.Error, DBAPIError, RESTError)
 _MOST_SMALL_FILES = 24
 
 

@@ -94,7 +94,7 @@ class _Move:
                 manifests = [self._manifest(snapshot, manifest) for manifest in listed]
             except (FileNotFoundError, EOFError):
                 continue
-            file = f"{self._location}/metadata/snap-{snapshot.snapshot_id}-{uuid4()}.avro"
+            file = f"{self._location}/metadata/snap-{snapshot.snapshot_id}-0-{uuid4()}.avro"
             moved = snapshot.model_copy(update={"manifest_list": file})
             save_manifest_list(self._io, moved, manifests)
             yield moved

@@ -90,7 +90,7 @@ class NextSnapshot:
             snapshot_id=self.snapshot_id,
             parent_snapshot_id=self.metadata.current_snapshot_id,
             sequence_number=self.metadata.next_sequence_number(),
-            manifest_list=f"{self._folder}/snap-{self.snapshot_id}-{uuid4()}.avro",
+            manifest_list=f"{self._folder}/snap-{self.snapshot_id}-0-{uuid4()}.avro",
             summary=Summary(Operation.REPLACE if same_rows else operation, **totals, **properties),
             schema_id=self.layout.schema.schema_id,
         )

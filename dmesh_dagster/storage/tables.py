@@ -4,7 +4,7 @@
 # mypy: disable-error-code="call-arg"
 
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,13 +26,14 @@ from sqlalchemy.exc import IntegrityError
 
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.settings.engine import STAGING
-from dmesh_dagster.storage.catalog import flush_if_local, local_path
+from dmesh_dagster.storage.catalog import local_path
 from dmesh_dagster.storage.disk import move_into_place
 from dmesh_dagster.storage.layout import Layout
 from dmesh_dagster.storage.snapshots import NextSnapshot, live_manifests, with_fields
 from dmesh_dagster.storage.versions import Contents, Publication, Version
 
 _VERSION = "dmesh.version"  # in a snapshot's summary
+_CONTRACT = "dmesh.contract."  # with a digest, the table property that holds its text
 _PROPERTIES = {
     "format-version": "2",
     "write.metadata.delete-after-commit.enabled": "true",
@@ -107,11 +108,8 @@ class StoredTable:
     def publication(self, version: Version) -> Publication:
         files = tuple(map(path_of, self.files(version)))
         contents = Contents(columns=self.layout_of(version).columns, files=files)
-        with self.iceberg.io.new_input(self.contract_location(version)).open() as stream:
-            return Publication(version=version, contract=stream.read().decode(), contents=contents)
-
-    def contract_location(self, version: Version) -> str:
-        return f"{self.iceberg.location()}/contracts/{version.contract_digest}.odcs.yaml"
+        contract = self.iceberg.properties[_CONTRACT + version.contract_digest]
+        return Publication(version=version, contract=contract, contents=contents)
 
     def layout_of(self, version: Version) -> Layout:
         schema = self.iceberg.schemas()[self._snapshot(version).schema_id or 0]
@@ -155,13 +153,17 @@ class StoredTable:
         expire: Collection[Version] = (),
     ) -> None:
         """One atomic step, after which the table holds exactly `files`."""
-        self._save_contract(version, contract)
         summary = {_VERSION: version.model_dump_json()}
         same_rows = version.action in ("compaction", "marking")
         snapshot = self._next(layout, version.snapshot_id).write(
             files, summary, same_rows=same_rows
         )
-        self._apply(*layout.updates(self.iceberg.metadata), *_head(snapshot), *_removal(expire))
+        self._apply(
+            *layout.updates(self.iceberg.metadata),
+            *_head(snapshot),
+            *self._removal(expire),
+            update.SetPropertiesUpdate(updates={_CONTRACT + version.contract_digest: contract}),
+        )
 
     def replace_files(self, layout: Layout, files: Sequence[DataFile]) -> None:
         """For a staging table, which has no versions."""
@@ -174,7 +176,14 @@ class StoredTable:
 
     def expire(self, versions: Collection[Version]) -> None:
         if versions:
-            self._apply(*_removal(versions))
+            self._apply(*self._removal(versions))
+
+    def _removal(self, versions: Collection[Version]) -> Iterator[update.TableUpdate]:
+        if versions:
+            yield update.RemoveSnapshotsUpdate(snapshot_ids=[each.snapshot_id for each in versions])
+        kept = {each.contract_digest for each in self.versions if each not in versions}
+        if unused := {each.contract_digest for each in versions} - kept:
+            yield update.RemovePropertiesUpdate(removals=[_CONTRACT + each for each in unused])
 
     def _next(self, layout: Layout, snapshot_id: int) -> NextSnapshot:
         table = self.iceberg
@@ -220,13 +229,6 @@ class StoredTable:
             self._entries[snapshot.snapshot_id] = {e.data_file.file_path: e for e in entries}
         return self._entries[snapshot.snapshot_id]
 
-    def _save_contract(self, version: Version, text: str) -> None:
-        if all(kept.contract_digest != version.contract_digest for kept in self.versions):
-            location = self.contract_location(version)
-            with self.iceberg.io.new_output(location).create(overwrite=True) as stream:
-                stream.write(text.encode())
-            flush_if_local(location)
-
     def _store(self, draft: Path, location: str) -> None:
         if path := local_path(location):
             move_into_place(draft, path)
@@ -246,8 +248,3 @@ def _head(snapshot: Snapshot) -> list[update.TableUpdate]:
         update.AddSnapshotUpdate(snapshot=snapshot),
         update.SetSnapshotRefUpdate.model_validate(main),
     ]
-
-
-def _removal(versions: Collection[Version]) -> list[update.TableUpdate]:
-    ids = [version.snapshot_id for version in versions]
-    return [update.RemoveSnapshotsUpdate(snapshot_ids=ids)] if ids else []

@@ -1,3 +1,4 @@
+import subprocess
 import threading
 
 import pytest
@@ -9,6 +10,7 @@ from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.attempts import attempts
 from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, billing_mesh
 from tests.support.publishing import EVENTS, Publisher, events, ok
+from tests.support.services import program
 
 pytestmark = pytest.mark.services
 
@@ -101,3 +103,27 @@ def test_a_lost_database_connection_fails_the_load_and_publishes_nothing(folder,
     assert (failed.result, failed.fault) == ("failed", "platform") and "lock" in failed.error
     assert shop.rows() == [(1, 1)] and len(shop.state(attempts)) == 2
     assert EVENTS in after_run(shop.ws, shop.tick())
+
+
+def test_a_rest_catalog_is_only_a_setting(folder, dmesh, s3):
+    master, filer = (
+        f"-{part}=127.0.0.1:{s3.ports[f'{part}.port']}.{s3.ports[f'{part}.port.grpc']}"
+        for part in ("master", "filer")
+    )
+    create = "s3tables.bucket -create -name tables -account 000000000000\n"
+    subprocess.run([program("weed"), "shell", master, filer], input=create, text=True, check=True)
+    shop = events(folder, mode="merge")
+    storage = {
+        "catalog": f"http://127.0.0.1:{s3.ports['s3.port.iceberg']}",
+        "warehouse": "s3://tables",
+        "properties": s3.properties | {"prefix": "tables"},
+        "keep_versions": 2,
+    }
+    shop.files.update("mesh.yaml", storage=storage)
+    for amount in (1, 2, 3):
+        ok(shop.load("id,amount", f"1,{amount}"))
+    assert dmesh("rollback", EVENTS).code == 0
+    for year in (2030, 2031):
+        maintain(shop.ws, NOW.replace(year=year))
+    assert dmesh("query", f"from {EVENTS}", "--format", "json").json == [{"id": 1, "amount": 2}]
+    assert not (shop.home / "catalog.sqlite").exists()

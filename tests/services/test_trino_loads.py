@@ -1,10 +1,15 @@
+from datetime import UTC, datetime
+
 import pytest
 
+from dmesh_dagster.cli.demo import copy_example
 from dmesh_dagster.mesh.settings.engine import STAGING
+from dmesh_dagster.pipeline.publish import publish
 from dmesh_dagster.pipeline.recheck import recheck
+from dmesh_dagster.pipeline.workspace import Workspace
 from tests.pipeline import test_modes
 from tests.support import publishing
-from tests.support.meshes import MRR, MRR_SQL, NOW, SUBSCRIPTIONS, billing_mesh, column
+from tests.support.meshes import MRR, MRR_SQL, NOW, SUBSCRIPTIONS, MeshFolder, billing_mesh, column
 from tests.support.publishing import Publisher, broken, ok
 
 pytestmark = pytest.mark.services
@@ -59,3 +64,27 @@ def test_transforms_checks_and_queries_run_in_the_cluster(folder, trino, dmesh):
     billing.files.product("billing.last_v1", [column("n", "integer")], sql=sql)
     ok(billing.publish("billing.last_v1"))
     assert query("select n from billing.last_v1").json == [{"n": 9}]
+
+
+def test_the_example_mesh_has_equal_tables_on_both_engines(folder, trino, monkeypatch):
+    files = MeshFolder(copy_example(folder / "example"))
+    # The samples' times run up to the present hour, which may end between the two runs.
+    now = datetime.now(UTC)
+    files.edit("sample_data.py", "datetime.now(UTC)", f"datetime.fromisoformat('{now}')")
+    tables = {}
+    for engine, settings in {"duckdb": {}, "trino": trino.settings}.items():
+        monkeypatch.setenv("DMESH_HOME", str(folder / engine))
+        files.update("mesh.yaml", **settings)
+        ws = Workspace.open(files.root, now)
+        assert not ws.mesh.unregistered
+        reports = {key: ok(publish(ws, key, now=now)).report for key in ws.mesh.products}
+        with ws.connect(tables=()) as con:
+            tables[engine] = {
+                key: (
+                    [(each.rule, each.column, each.count) for each in report.violations],
+                    con.sql(f"FROM {ws.relation(key)} ORDER BY ALL").fetchall(),
+                )
+                for key, report in reports.items()
+            }
+    for key, table in tables["duckdb"].items():
+        assert table[1] and tables["trino"][key] == table, key

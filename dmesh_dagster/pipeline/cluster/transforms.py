@@ -16,7 +16,8 @@ def run_in_cluster(
     load: Load, runner: ClusterRunner, build: SqlBuild, sources: dict[str, str], table: Table
 ) -> Batch:
     """`sources` are relations on the load's own DuckDB connection, by name."""
-    query, views = parse(build.sql), {}
+    query = parse(build.sql)
+    views: dict[str, str] = {}
     require_declared(load, tables_in(query, build.file), build.file)
     for publication in filter(None, map(load.ws.publication, load.product.inputs)):
         views |= views_for(load.ws.mesh, publication, load.product.team)

@@ -5,6 +5,8 @@ from datetime import datetime, timedelta
 from dmesh_dagster.pipeline.commits import Writer
 from dmesh_dagster.storage.state.unused import note_unused
 
+_OURS = (".parquet", ".avro", ".metadata.json")  # a catalog may keep other files there
+
 
 def sweep(writer: Writer, now: datetime, grace: timedelta) -> int:
     """Returns how many it deleted."""
@@ -12,8 +14,8 @@ def sweep(writer: Writer, now: datetime, grace: timedelta) -> int:
 
     ws, table = writer.ws, writer.table
     ws.refresh_views([table.key])  # a stale view would still read them
-    used = files_in_use(table.iceberg) | set(map(table.contract_location, table.versions))
-    unused = set(list_files(ws.tables.io, table.iceberg.location())) - used
+    files = list_files(ws.tables.io, table.iceberg.location())
+    unused = {file for file in files if file.endswith(_OURS)} - files_in_use(table.iceberg)
     with ws.state.begin() as connection:
         since = note_unused(connection, table.key, unused, now)
     due = [file for file in unused if since[file] + grace <= now]
