@@ -19,7 +19,7 @@ from dmesh_dagster.mesh.settings.files import DomainFile
 
 NOT_DOMAINS = ("teams", "approvals")
 # These already mean something as the first part of a table's name.
-_RESERVED = ("source", "dmesh", "mesh", "main", "memory", "temp", "system", "information_schema")
+RESERVED = ("source", "dmesh", "mesh", "main", "memory", "temp", "system", "information_schema")
 _NAME = re.compile(r"\w([\w -]*\w)?")
 _MAJOR = re.compile(r"v?\d{1,9}")
 _VERSIONED = re.compile(r".+_v\d+")
@@ -91,7 +91,7 @@ def _read_settings(files: MeshFiles, folder: DomainFolder, contracts: list[Path]
     file = read_settings(files, path, DomainFile, entries=entries)
     stopping = list(file.faults.get((), ()))
     folder.findings += file.findings
-    if name.lower() in _RESERVED or not _NAME.fullmatch(name):
+    if name.lower() in RESERVED or not _NAME.fullmatch(name):
         message = (
             f"{name!r} cannot be a domain's name, as it starts each table's. Rename the folder."
         )

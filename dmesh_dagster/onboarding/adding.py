@@ -1,6 +1,7 @@
 """Puts a draft into a mesh: its contract, its source and schedule, and a team if it has none."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -10,7 +11,7 @@ from dmesh_dagster.contracts.findings import Finding
 from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.governance.registration import open_mesh
 from dmesh_dagster.governance.words import words
-from dmesh_dagster.mesh.domains import NOT_DOMAINS
+from dmesh_dagster.mesh.domains import NOT_DOMAINS, RESERVED
 from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.model import Mesh, SourceBuild
 from dmesh_dagster.onboarding.draft import GUESS, Draft, contract_text
@@ -52,7 +53,9 @@ class Added:
 
 def table_name(text: str) -> str:
     """A name for the table that this file or database table holds."""
-    name = re.sub(r"(_v)?(_\d+)+$", "", "_".join(words(text)))  # no date or version
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text))
+    name = "_".join(words(unicodedata.normalize("NFC", unaccented)))
+    name = re.sub(r"(_v)?(_\d+)+$", "", name)  # no date or version
     return name if name[:1].isalpha() else f"data_{name}".rstrip("_")
 
 
@@ -62,9 +65,12 @@ def find_slot(mesh: Mesh, domain: str | None, name: str, team: str | None) -> Sl
     domain = domain or next(iter(mesh.domains), name)
     existing = mesh.domains.get(domain)
     slot = Slot(mesh, domain, name, team or (existing.settings.team if existing else domain))
+    if domain.lower() in (*NOT_DOMAINS, *RESERVED):
+        raise DmeshError(f"{domain!r} is a reserved name.", fix="Give --domain another.")
     for option, given in (("--domain", domain), ("--name", name), ("--team", slot.team)):
-        if not re.fullmatch(r"\w[\w-]*", given) or domain in NOT_DOMAINS:
-            raise DmeshError(f"{given!r} cannot be used.", fix=f"Give {option} another name.")
+        if not re.fullmatch(r"\w([\w-]*\w)?", given):
+            fix = f"Give {option} a name of letters, digits and underscores."
+            raise DmeshError(f"{given!r} cannot be used.", fix=fix)
     if existing is None and (broken := MeshFiles(mesh.root).settings(domain, "domain")):
         raise DmeshError("The file does not load.", fix="See `dmesh lint`.", file=broken)
     if slot.contract.exists() or mesh.declared(slot.key) or slot.key in mesh.unregistered:

@@ -22,13 +22,24 @@ _ISO_FORMATS = {
     Kind.TIME: "HH:mm:ss",
     Kind.TIMESTAMP: "yyyy-MM-dd'T'HH:mm:ss",
 }
+_AMOUNT = r"[-(]?\d[\d.,' ]*\)?"
+# Values that a person reads as numbers or dates, and what would let dmesh do so.
+_DISGUISES = {
+    r"\d\d?[/.-](?:\d\d?|[A-Za-z]{3})[/.-]\d\d(?: \d\d?:\d\d.*)?": (
+        "its years have two digits. If it holds dates, give it that logicalType and a format "
+        "such as dd/MM/yy."
+    ),
+    rf"-?\p{{Sc}} ?{_AMOUNT}|{_AMOUNT}[\p{{Sc}}%]": (
+        "its numbers have a currency or percent sign. Export them without, or convert them in SQL."
+    ),
+}
 
 
 def draft_types(source: Source) -> Draft:
     types = source.types()
     if any(map(is_personal_value, types)) or all(name[:1].isdigit() for name in types):
         fix = "Add a line that names the columns, or point at it with --header-line."
-        raise DmeshError("The first row holds data, not names.", fix=fix)
+        raise DmeshError("The first row holds data, not names.", fix=fix, file=source.file)
     draft = Draft([DraftColumn(name) for name in types])
     if source.holds == "typed":
         for column in draft.columns:
@@ -61,7 +72,9 @@ def _parts(type: DuckDBPyType) -> dict[str, Any]:
 def _type_text(draft: Draft, source: Source, types: Mapping[str, DuckDBPyType]) -> None:
     untyped = (Column(name=name, type=DataType(kind=Kind.ANY)) for name in types)
     table = Table(name="draft", columns=tuple(untyped))
-    con, texts = source.con, f"({typed_select(source.read(table), table)})"
+    batch = source.read(table)
+    draft.to_do += batch.notes  # such as lines that were taken for a title
+    con, texts = source.con, f"({typed_select(batch, table)})"
     spellings = {}
     for column in draft.columns:
         type = types[column.name]
@@ -74,6 +87,7 @@ def _type_text(draft: Draft, source: Source, types: Mapping[str, DuckDBPyType]) 
             spellings[column.name] = found
         elif type.id == "varchar" and source.holds == "text":
             _query_strays(con, texts, draft, column)
+            _query_disguise(con, texts, draft, column)
     mark = _choose_mark(draft, source, spellings, types)
     for name, spelling in spellings.items():
         if spelling.type.kind is Kind.NUMBER:
@@ -165,6 +179,14 @@ def _query_strays(con: Connection, texts: str, draft: Draft, column: DraftColumn
                 f"{column.name} is drafted as text, though {fitting:,} of its {filled:,} values "
                 f"are {what}. If all should be, correct the rest and its logicalType."
             )
+
+
+def _query_disguise(con: Connection, texts: str, draft: Draft, column: DraftColumn) -> None:
+    shares = (f"avg({matches(quote_name(column.name), shape)}::INT)" for shape in _DISGUISES)
+    found = one_row(con, f"SELECT {', '.join(shares)} FROM {texts}")
+    for share, reason in zip(found, _DISGUISES.values(), strict=True):
+        if share and share >= 0.75:
+            draft.to_do.append(f"{column.name} is drafted as text, since {reason}")
 
 
 def _query_nulls(con: Connection, texts: str, draft: Draft, words: list[str]) -> None:

@@ -113,7 +113,7 @@ def contract_text(draft: Draft, domain: str, name: str, team: str) -> str:
 def _table(draft: Draft, name: str) -> Keys:
     table = Keys({"name": name})
     key = [column.name for column in draft.columns if column.values.get("primaryKey")]
-    grain = f"One row per {' and '.join(key)}." if key else "TODO"
+    grain = f"One row per {' and '.join(key).rstrip('.')}." if key else "TODO"
     table.declare("dataGranularityDescription", grain)
     table.declare("quality", [{"metric": "rowCount", "mustBeGreaterThan": 0}, *draft.quality])
     return table

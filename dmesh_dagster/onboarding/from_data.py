@@ -20,7 +20,8 @@ def complete_from_data(draft: Draft, source: Source, now: datetime) -> None:
     """Adds rules to a draft that has its types."""
     batch, rows = _read(source, draft)
     if not rows and source.holds != "typed":
-        raise DmeshError("There are no rows to draft from.", fix="Give it a typical batch.")
+        fix = "Give it a typical batch."
+        raise DmeshError("There are no rows to draft from.", fix=fix, file=source.file)
     if not rows:
         guess_without_data(draft)
         draft.to_do.append("It has no rows yet, so only what the source declares was drafted.")

@@ -20,7 +20,11 @@ _CATEGORY = re.compile(
     "|region|segment|priority|source|mode|reason"
 )
 _CODE = re.compile(r"[A-Z][A-Z0-9_-]*|[a-z][a-z0-9_-]*")
-_PERSON = re.compile("name|by|user|owner|author|customer|client|employee|patient|agent|login|rep")
+_PERSON = re.compile(
+    ".*name|by|user|owner|author|customer|client|employee|patient|agent|login|rep|manager|member"
+    "|supervisor|assignee|reporter|reviewer|approver|contact|person|salesperson|buyer|seller"
+    "|sender|recipient|driver|doctor|nurse|teacher|student|operator|cashier|staff|guest|handle"
+)
 _CLOCKS = ("updated|modified|changed|loaded|ingested|synced", "created|event|occurred|time|date")
 
 

@@ -19,6 +19,10 @@ class Source:
     settings: dict[str, Any]  # its entry in domain.yaml, which drafting adds to
     holds: Literal["text", "json", "typed"]
 
+    @property
+    def file(self) -> Path | None:
+        return Path(self.settings["path"]) if "path" in self.settings else None
+
     def types(self) -> dict[str, DuckDBPyType]:
         """Each column's type as a transform would see it."""
         described = self.con.sql(f"FROM {source_relation(self.con, self.model(), Path())}")

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from dmesh_dagster.catalog.exports import schemas
 from dmesh_dagster.contracts.document import read_text
-from dmesh_dagster.errors import location
+from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.onboarding.writing import SCHEMAS, create, inline, relative, schema_line
 
 _PLACEHOLDER = "data-owner@example.com"
@@ -37,9 +37,12 @@ class Started:
 
 def start_mesh(root: Path, name: str | None, email: str | None, now: datetime) -> Started:
     """`root` is the contracts folder. The workspace goes beside it, and CI at the top of git."""
+    if email and not _is_address(email):
+        raise DmeshError(f"{email!r} is not an email address.", fix="Correct --email.")
     started, project = Started(), root.parent
     project.mkdir(parents=True, exist_ok=True)
     email = email or _git(project, "config", "user.email")
+    email = email if email and _is_address(email) else None
     settings = root / ("mesh.yml" if (root / "mesh.yml").exists() else "mesh.yaml")
     text = _settings(name or project.name, email or _PLACEHOLDER)
     if started.write(settings, text) and not email:
@@ -55,6 +58,10 @@ def start_mesh(root: Path, name: str | None, email: str | None, now: datetime) -
         started.to_do.append(f"Set DMESH_CONTRACTS to {location(root)}, so that dmesh finds it.")
     _add_gate(started, root)
     return started
+
+
+def _is_address(text: str) -> bool:
+    return "@" in text.strip("@") or text.startswith("${")
 
 
 def _settings(name: str, email: str) -> str:
