@@ -76,10 +76,14 @@ def test_those_downstream_learn_why(refused):
 
 
 def test_what_was_never_measured_is_not_called_healthy(mesh):
+    slas = [{"property": "latency", "value": "2d"}, {"property": "correctness", "value": "1%"}]
+    mesh.update("finance/mrr_v1.odcs.yaml", slaProperties=slas)
     site = site_of(mesh)
     assert "0 of 2 products are known to be healthy" in site.home.text
     assert "The monitor has never run" in site.home.text
-    assert "No data for the last 30 days" in site.product(MRR).text
+    text = site.product(MRR).section("slas").text
+    assert "No data for the last 30 days" in text
+    assert f"The correctness SLA of {MRR} is not measured" in text
 
 
 def test_a_breach_shows_though_no_monitor_has_opened_an_incident(mesh):
@@ -226,12 +230,16 @@ def test_a_bridge_shows_its_coverage_and_none_of_its_keys(mesh):
     columns = [column("person_id", primaryKey=True), column("badge")]
     mesh.product("hub.keys_v1", columns, csv="person_id,badge\np,known\n", slaProperties=slas)
     mesh.product("door.entries_v1", [column("badge")], csv="badge\nknown\nstranger\n")
+    joined = "select person_id from door.entries_v1 join hub.keys_v1 using (badge)"
+    mesh.product("door.people_v1", [column("person_id")], sql=joined)
+    mesh.consume("door", "hub.keys_v1")
     assert "no data" in site_of(mesh).page("entities.html").text
     watch = Watch(mesh)
-    watch.run("hub.keys_v1", "door.entries_v1")
+    watch.run("hub.keys_v1", "door.entries_v1", "door.people_v1")
     watch.monitor()
     site = site_of(mesh)
     text = site.page("entities.html").text
     assert "Breached" in text and "1 of the 2 keys in use" in text
     assert "It maps 50% of badge" in site.home.text
+    assert "Provisional. It is derived through hub.keys_v1" in site.product("door.people_v1").text
     assert "stranger" not in site.everything

@@ -139,8 +139,12 @@ def quality_rule(rule: QualityRule) -> str:
     )
     measured = _METRICS.get(rule.metric or Metric.SQL) or spaced(str(rule.metric)).lower()
     within = f" in ({', '.join(rule.columns)})" if rule.columns else ""
-    text = f"{rule.description or rule.name or ''} ({measured}{within}: {limits})".strip()
-    text = text if rule.description or rule.name else text[1:-1]
+    text, title = (
+        f"{measured}{within}: {limits}",
+        (rule.description or rule.name or "").rstrip(". "),
+    )
+    if title:
+        text = title if rule.metric is Metric.SQL else f"{title} ({text})"
     return text + ", as a warning" * (rule.severity is not Severity.ERROR)
 
 

@@ -13,10 +13,11 @@ from dmesh_dagster.catalog.pages.columns import Fault, Field, faults, fields
 from dmesh_dagster.catalog.pages.history import History
 from dmesh_dagster.catalog.pages.words import look, spaced
 from dmesh_dagster.changes import lifecycle
+from dmesh_dagster.contracts.findings import Finding
 from dmesh_dagster.contracts.model import Sla
 from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.mesh.model import Consumer, Product
-from dmesh_dagster.mesh.promises import Promise, promises
+from dmesh_dagster.mesh.promises import Promise, promise_findings, promises
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,14 @@ class Listing:
         measured = {sla.name: sla for sla in self.status.slas}
         return [(each, measured[each.name]) for each in promises(self.product)]
 
+    @cached_property
+    def unmeasured(self) -> list[Finding]:
+        return promise_findings(self.product)
+
     @property
     def other_slas(self) -> list[Sla]:
         """Those that the contract states, and that are shown nowhere else."""
-        places = {promise.place for promise, _ in self.slas}
+        places = {promise.place for promise, _ in self.slas} | {f.place for f in self.unmeasured}
         return [
             sla
             for sla in self.product.contract.slas

@@ -49,10 +49,11 @@ def read_releases(
 
 
 def edits_between(mesh: Mesh, old: Product, new: Product, sensitive: Collection[str]) -> list[Edit]:
-    """From one major to another."""
+    """From one major to another, less mere prose and notes."""
     changes = ranked(compare_contracts(old.contract, new.contract), mesh.settings.changes)
     own = (change for change in changes if change.spot.table in (None, old.table.name))
-    return _edits((change.to_json() for change in own), sensitive)
+    weighty = (change for change in own if change.bump > Bump.PATCH or change.review)
+    return _edits((change.to_json() for change in weighty), sensitive)
 
 
 def _edits(changes: _Changes, sensitive: Collection[str]) -> list[Edit]:
