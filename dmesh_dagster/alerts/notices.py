@@ -15,6 +15,7 @@ from dmesh_dagster.changes.deployed import successor_of
 from dmesh_dagster.changes.lifecycle import migration_guide, sunset_of
 from dmesh_dagster.changes.proposal import Proposal
 from dmesh_dagster.changes.rules import Bump, Rule
+from dmesh_dagster.contracts import loader
 from dmesh_dagster.mesh.graph import affected_consumers
 from dmesh_dagster.mesh.model import Consumer, Mesh, Product
 from dmesh_dagster.pipeline.evolution import registry
@@ -32,6 +33,7 @@ class _Notice:
     title: str
     lines: Sequence[str]
     consumers: Iterable[Consumer]
+    others: Iterable[str | None] = ()  # teams that hear of it too; None is the platform
 
 
 def announce_changes(ws: Workspace, now: datetime) -> None:
@@ -55,8 +57,7 @@ def _announce(ws: Workspace, row: Row[Any], now: datetime) -> None:
     product, notice = ws.mesh.products.get(key), None
     if product is None:
         if told and told.status in _SERVED:
-            lines = [f"Its contract is now {row.status}. Remove it from your team's `consumes`."]
-            notice = _Notice(f"{key} is no longer served", lines, affected_consumers(ws.mesh, key))
+            notice = _ending_notice(ws.mesh, row, told)
     elif old := (told and registry.contract_in(told, product)) or ws.published_contract(key):
         published = ws.published_contract(key) or old
         since_published = deployed_standing(ws, product, published, now)
@@ -70,6 +71,19 @@ def _announce(ws: Workspace, row: Row[Any], now: datetime) -> None:
             _queue(connection, ws.mesh, f"change:{row.id}", key, notice, now)
         unannounced = (table.c.id == row.id) & table.c.announced_at.is_(None)
         connection.execute(table.update().where(unannounced).values(announced_at=now))
+
+
+def _ending_notice(mesh: Mesh, row: Row[Any], told: Row[Any]) -> _Notice:
+    key, old = row.table_name, loader.parse(told.contract, mesh.root).contract
+    title, consumers = f"{key} is no longer served", affected_consumers(mesh, key)
+    sunset, state = old and sunset_of(old), f"Its contract is now {row.status}"
+    if not consumers or (sunset and sunset <= row.at):
+        return _Notice(title, [f"{state}. Remove it from your team's `consumes`."], consumers)
+    lines = [
+        f"{state}, before any sunset, which `dmesh gate` would have refused.",
+        "Its rows are kept: restoring the contract serves them again.",
+    ]
+    return _Notice(title, lines, consumers, others={None, old.team if old else None})
 
 
 def _change_notice(
@@ -107,12 +121,9 @@ def _remind(ws: Workspace, product: Product, now: datetime) -> None:
     with ws.state.begin() as connection:
         _queue(connection, ws.mesh, name, key, _Notice(title, lines, consumers), now)
         if days == 0:
-            body = (
-                f"Still registered for it: {remaining}. Set `status: retired` to stop serving it."
-            )
-            queue_notice(
-                connection, ws.mesh, f"{name}:owner", product.team, title, body, now, subject=key
-            )
+            line = f"Still registered for it: {remaining}. Set `status: retired` to end it."
+            notice = _Notice(title, [line], (), others=[product.team])
+            _queue(connection, ws.mesh, f"{name}:owner", key, notice, now)
 
 
 def _escalate(ws: Workspace, decisions: Sequence[Decision], now: datetime) -> None:
@@ -162,12 +173,12 @@ def _listed(changes: Sequence[Change]) -> Iterator[str]:
 def _queue(
     connection: Connection, mesh: Mesh, name: str, key: str, notice: _Notice, now: datetime
 ) -> None:
-    by_team: dict[str, dict[str, Consumer]] = {}
+    by_team: dict[str | None, dict[str, Consumer]] = {team: {} for team in notice.others}
     for consumer in notice.consumers:
         by_team.setdefault(consumer.team, {})[consumer.entry.product] = consumer
     for team, entries in by_team.items():
         lines = [*notice.lines]
-        if key not in entries:
+        if entries and key not in entries:
             lines.append(f"It reaches you through {', '.join(entries)}.")
         if used_in := [name for consumer in entries.values() for name in consumer.entry.used_in]:
             lines.append(f"It touches: {', '.join(used_in)}.")

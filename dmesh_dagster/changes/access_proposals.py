@@ -34,22 +34,28 @@ def access_proposals(base: Mesh, head: Mesh, now: datetime) -> Iterator[Proposal
             yield proposal(key, change, (owner, Role.PRODUCER))
         for change in (*_grants(base, head, product), *_relabelled(before, after, key)):
             yield proposal(key, change, privacy)
-        if (request := history_request(product)) and _asks_anew(base.declared(key), product):
-            yield proposal(key, request, (platform_of(base.settings), Role.PLATFORM))
+        for version in sorted(_rechecks(head, key) - _rechecks(base, key)):
+            platform = platform_of(base.settings), Role.PLATFORM
+            yield proposal(key, history_request(product, version), platform)
     for change, approver in _exceptions(base, head):
         yield proposal(change.spot.contract, change, (approver, Role.APPROVER))
 
 
-def history_request(product: Product) -> Change | None:
+def history_request(product: Product, version: str) -> Change:
     """The request to apply a contract's rules to rows that were published before it."""
-    if (version := product.settings.recheck_history) is None:
-        return None
     message = f"the rules of {version} are to apply to rows that are already published"
     return Spot(product.key, product.table.place).found(Rule.HISTORY_RECHECKED, message, version)
 
 
-def _asks_anew(old: Product | None, new: Product) -> bool:
-    return old is None or old.settings.recheck_history != new.settings.recheck_history
+def _rechecks(mesh: Mesh, key: str) -> set[str]:
+    """In any environment, since CI runs in none of them."""
+    product = mesh.declared(key)
+    if product is None or product.domain not in mesh.domains:
+        return set()
+    overlays = mesh.domains[product.domain].settings.environments.values()
+    entries = ((overlay.get("products") or {}).get(product.name) or {} for overlay in overlays)
+    versions = (product.settings.recheck_history, *(e.get("recheck_history") for e in entries))
+    return {str(version) for version in versions if version}
 
 
 def _entries(base: Mesh, head: Mesh, product: Product, owner: str) -> Iterator[Change]:

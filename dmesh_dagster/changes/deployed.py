@@ -56,6 +56,8 @@ def standing(
     )
     proposal = with_meanings(proposal, relevant)
     notice = mesh.settings.changes.notice
+    # An addition must not hold back a break, which the old contract would go on refusing.
+    addition = None if any(change.breaking for change in proposal.changes) else notice.addition
     unapproved, leads = {}, {}
     for change in proposal.changes:
         if change.breaking:
@@ -68,8 +70,8 @@ def standing(
                 leads[change.fingerprint] = notice.emergency if waived else notice.breaking
             elif missing:
                 unapproved[change] = missing
-        elif notice.addition and change.rule in _ADDITIONS and proposal.teams_affected_by(change):
-            leads[change.fingerprint] = notice.addition
+        elif addition and change.rule in _ADDITIONS and proposal.teams_affected_by(change):
+            leads[change.fingerprint] = addition
     return Standing(proposal, unapproved, leads)
 
 

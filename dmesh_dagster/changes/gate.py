@@ -25,7 +25,7 @@ from dmesh_dagster.mesh.settings.files import MeshFile
 @dataclass(frozen=True, kw_only=True)
 class Gate:
     ref: str
-    commit: str  # the merge base
+    commit: str | None  # the merge base
     repository: Repository
     now: datetime
     settings: MeshFile | None  # the base's, which name the reviewers; None if there are none
@@ -43,10 +43,11 @@ class Gate:
 
 def run_gate(root: Path, ref: str | None, now: datetime) -> Gate:
     repository = Repository.holding(root)
-    ref = ref or repository.default_base()
-    commit = repository.merge_base(ref)
+    first = ref is None and repository.is_empty  # the hook on a repository's first commit
+    ref = "an empty repository" if first else ref or repository.default_base()
+    commit = None if first else repository.merge_base(ref)
     gate = partial(Gate, ref=ref, commit=commit, repository=repository, now=now)
-    head_files, contents = MeshFiles(root), repository.mesh_files(commit, root)
+    head_files, contents = MeshFiles(root), repository.mesh_files(commit, root) if commit else {}
     try:
         loaded = load_mesh(head_files)
     except BrokenMeshError as broken:
@@ -54,7 +55,7 @@ def run_gate(root: Path, ref: str | None, now: datetime) -> Gate:
     head = register(loaded, now)
     findings = [*head.findings, *change_findings(head, head_files)]
     if not contents:
-        note = f"{ref} has no mesh yet, so only the registration checklist applies."
+        note = "The base has no mesh yet, so only the registration checklist applies."
         return gate(settings=None, findings=tuple(findings), notes=(note,))
     base, base_files, notes = _open_base(head, contents, now)
     findings += under_base_policies(base, loaded, head, now)

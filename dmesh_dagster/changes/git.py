@@ -1,6 +1,7 @@
 """Reads a mesh's past from git. Nothing here writes to the repository."""
 
 import io
+import os
 import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -38,6 +39,10 @@ class Repository:
                 fix="Keep the mesh in git: `git init`, then commit it.",
             )
         return cls(Path(_text(done.stdout)).resolve())
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._ask("rev-list", "--all", "--max-count=1")
 
     def default_base(self) -> str:
         ref = next((ref for ref in _USUAL_BASES if self._commit(ref)), None)
@@ -160,8 +165,11 @@ class Repository:
 def _run(
     folder: Path, arguments: Sequence[str], stdin: bytes = b""
 ) -> subprocess.CompletedProcess[bytes]:
+    # git sets GIT_DIR for its hooks, and would then take any folder for the repository's top.
+    env = {k: v for k, v in os.environ.items() if k != "GIT_DIR" or "GIT_WORK_TREE" in os.environ}
     try:
-        return subprocess.run(["git", *arguments], cwd=folder, input=stdin, capture_output=True)
+        command = ["git", *arguments]
+        return subprocess.run(command, cwd=folder, env=env, input=stdin, capture_output=True)
     except FileNotFoundError:
         raise DmeshError("git is not installed.", fix="Install it, and put it on PATH.") from None
 

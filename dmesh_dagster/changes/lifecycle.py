@@ -7,6 +7,7 @@ from dmesh_dagster.changes.change import Change, Spot
 from dmesh_dagster.changes.rules import Rule
 from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.contracts.model import Contract, Sla
+from dmesh_dagster.contracts.suggest import fold
 
 
 def is_draft(contract: Contract) -> bool:
@@ -28,7 +29,15 @@ def sunset_entry(contract: Contract) -> Sla | None:
 
 
 def migration_guide(contract: Contract) -> str | None:
-    return str(contract.custom.get("migrationGuide") or "").strip() or None
+    """The custom property `migrationGuide`, or else a link whose type says that it is one."""
+    links = contract.rest.get("authoritativeDefinitions")
+    guides = [value for name, value in contract.custom.items() if fold(name) == "migrationguide"]
+    guides += (
+        link.get("url")
+        for link in (links if isinstance(links, list) else ())
+        if isinstance(link, dict) and "migration" in str(link.get("type")).lower()
+    )
+    return next(filter(None, (str(guide or "").strip() for guide in guides)), None)
 
 
 def family_of(key: str) -> tuple[str, int]:

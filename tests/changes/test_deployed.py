@@ -11,6 +11,8 @@ from dmesh_dagster.storage.state.outbox import outbox
 from tests.support.changes import V2, at
 from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, SUBSCRIPTIONS_CONTRACT
 
+WITH_PLAN = "id,status,cents,email,plan\n"
+
 
 @pytest.fixture
 def live(repo):
@@ -80,12 +82,15 @@ def test_approving_a_new_major_approves_no_break_of_the_old_one(live):
 
 
 def test_a_waived_break_waits_a_day_from_its_notice(live):
+    live.mesh.update("mesh.yaml", changes={"notice": {"addition": "7 d"}})
+    live.add_column()
+    live.mesh.write("../subscriptions.csv", f"{WITH_PLAN}1,ACTIVE,5,,gold\n")
     live.add_grace_period()
     live.approve(SUBSCRIPTIONS, "authority", "--waive-until", at(days=2)[1], "--reason", "Outage")
-    assert rules_of(live.publish()) == ["notice-period"]
+    assert "notice-period" in rules_of(live.publish())
     ((_, text),) = told(live, hours=2)
     assert "applies from 2026-03-03 11:00 UTC" in text
-    live.mesh.subscriptions(5, grace=1)
+    live.mesh.write("../subscriptions.csv", f"{WITH_PLAN}1,GRACE_PERIOD,5,,gold\n")
     assert "enum" in rules_of(live.publish(hours=25))
     assert live.publish(days=3).result == "published"
     assert live.open().version(SUBSCRIPTIONS).contract_version == "1.1.0"
@@ -94,7 +99,7 @@ def test_a_waived_break_waits_a_day_from_its_notice(live):
 def test_an_addition_waits_for_the_lead_time_that_a_later_edit_does_not_renew(live):
     live.mesh.update("mesh.yaml", changes={"notice": {"addition": "7 d"}})
     live.add_column()
-    live.mesh.write("../subscriptions.csv", "id,status,cents,email,plan\n1,ACTIVE,5,,gold\n")
+    live.mesh.write("../subscriptions.csv", f"{WITH_PLAN}1,ACTIVE,5,,gold\n")
     assert "applies from 2026-03-09" in told(live)[0][1]
     live.change("The cents.", "The price.", "1.1.1")
     assert told(live, days=6) == []
@@ -141,8 +146,11 @@ def test_consumers_hear_when_their_table_stops_being_served(live, status):
         live.mesh.update(SUBSCRIPTIONS_CONTRACT, status=status)
     else:
         (live.mesh.root / SUBSCRIPTIONS_CONTRACT).unlink()
-    ((team, text),) = told(live)
-    assert team == "finance" and f"now {status or 'deleted'}" in text
+    notices = dict(told(live))
+    assert set(notices) == {"finance", "billing", "platform"}
+    assert f"now {status or 'deleted'}, before any sunset" in notices["finance"]
+    live.git("checkout", "--", "contracts")
+    assert live.dmesh("query", f"from {SUBSCRIPTIONS}").code == 0
 
 
 def test_a_contract_that_stops_loading_is_not_taken_for_deleted(live):

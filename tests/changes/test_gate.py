@@ -1,8 +1,12 @@
 """The gate on contract changes, in a real git repository."""
 
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support.changes import V2, Repo
 from tests.support.meshes import (
@@ -10,6 +14,7 @@ from tests.support.meshes import (
     MRR_CONTRACT,
     SUBSCRIPTIONS,
     SUBSCRIPTIONS_CONTRACT,
+    MeshFolder,
     billing_mesh,
 )
 
@@ -186,6 +191,7 @@ def test_a_broken_mesh_file_blocks_and_can_be_mended(repo):
 def test_the_first_mesh_needs_only_the_checklist(folder, dmesh):
     repo = Repo(billing_mesh(folder), dmesh)
     repo.git("init", "-b", "main")
+    assert dmesh("gate").code == 0
     repo.git("commit", "--allow-empty", "-m", "Start")
     assert dmesh("gate").code == 0
     repo.mesh.update(MRR_CONTRACT, slaProperties=[])
@@ -209,6 +215,25 @@ def test_a_commit_hook_lets_through_what_only_waits(repo):
     assert (repo.gate().code, repo.gate("--allow-waiting").code) == (1, 0)
     repo.mesh.update(SUBSCRIPTIONS_CONTRACT, version="1.0.0")
     assert repo.gate("--allow-waiting").code == 1
+
+
+def test_the_hook_stops_a_real_commit_also_in_a_linked_worktree(repo, folder, write):
+    (hook,) = yaml.safe_load((Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text())
+    script = f"#!/bin/sh\nexec {Path(sys.executable).parent}/{hook['entry']} --format github\n"
+    write(".git/hooks/pre-commit", script).chmod(0o700)
+    repo.git("worktree", "add", "work")
+    work = Repo(MeshFolder(folder / "work/contracts"), None)
+    work.add_grace_period("1.0.0")
+    with pytest.raises(subprocess.CalledProcessError) as stopped:
+        work.commit()
+    assert f"file=contracts/{SUBSCRIPTIONS_CONTRACT}" in stopped.value.stderr
+
+
+def test_a_link_can_be_the_migration_guide(repo):
+    repo.deprecate()
+    link = {"type": "migration", "url": "https://wiki.example.com/v2"}
+    repo.mesh.update(SUBSCRIPTIONS_CONTRACT, customProperties=[], authoritativeDefinitions=[link])
+    assert repo.gate("--allow-waiting").code == 0
 
 
 def test_text_stays_text_in_a_comment_and_in_annotations(repo):

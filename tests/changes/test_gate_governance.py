@@ -96,3 +96,9 @@ def test_a_relabelled_column_needs_the_privacy_team_even_under_an_exception(repo
 def test_applying_rules_to_history_needs_the_platform_team(repo):
     repo.mesh.configure(SUBSCRIPTIONS, mode="append", recheck_history="1.0.0")
     assert repo.missing() == {"platform"}
+    repo.commit()
+    products = {
+        "subscriptions_v1": {"from": "subscriptions", "mode": "append", "recheck_history": "1.1.0"}
+    }
+    repo.mesh.update("billing/domain.yaml", environments={"production": {"products": products}})
+    assert repo.missing() == {"platform"}

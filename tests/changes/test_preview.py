@@ -85,3 +85,16 @@ def test_it_needs_no_production_and_clears_away_old_previews(repo, folder):
     ran, products = preview(repo)
     assert (ran.code, list(products), old.exists()) == (0, [SUBSCRIPTIONS, MRR], False)
     assert repo.open().versions() == {}
+
+
+def test_a_mesh_on_trino_is_previewed_in_duckdb(repo, monkeypatch):
+    storage = {"catalog": "sqlite:///catalog.sqlite", "warehouse": "../tables"}
+    production = {"engine": {"trino": {"url": "${TRINO_URL}"}}, "storage": storage}
+    repo.mesh.update("mesh.yaml", environments={"production": production})
+    repo.mesh.edit(
+        MRR_SQL, "sum(cents)", "sum(len([cents, 1]) + epoch(timestamp '1970-01-01')::int)"
+    )
+    monkeypatch.setenv("DMESH_ENV", "production")
+    monkeypatch.delenv("TRINO_URL", raising=False)
+    ran, products = preview(repo, MRR)
+    assert ran.code == 0, products

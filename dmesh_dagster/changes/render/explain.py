@@ -110,13 +110,16 @@ def next_steps(verdict: Verdict, gate: Gate) -> list[Step]:
 
 def conclusion(gate: Gate) -> str:
     if not gate.verdicts and gate.state is State.APPROVED:
+        if gate.settings is None:
+            return "Gate passed."
         return f"Gate passed: no contract or access has changed since {gate.ref}."
     counts = [(sum(v.state is state for v in gate.verdicts), state.value) for state in State]
     errors = sum(finding.severity is Severity.ERROR for finding in gate.findings)
     counts.append((errors, "checklist error" + "s" * (errors != 1)))
     verb = {State.APPROVED: "passed", State.WAITING: "is waiting", State.BLOCKED: "failed"}
     tally = ", ".join(f"{count} {what}" for count, what in counts if count)
-    return f"Gate {verb[gate.state]}: {tally}, against {gate.ref} at {gate.commit[:8]}."
+    base = f"{gate.ref} at {gate.commit[:8]}" if gate.commit else gate.ref
+    return f"Gate {verb[gate.state]}: {tally}, against {base}."
 
 
 def _waiting(verdict: Verdict) -> list[str]:

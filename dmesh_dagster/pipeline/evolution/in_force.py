@@ -69,9 +69,9 @@ def unapproved_breaks(load: Load) -> Iterator[Violation]:
 
 def history_approved(ws: Workspace, product: Product) -> bool:
     """Whether the platform team has approved the product's `recheck_history`."""
-    request, platform = history_request(product), platform_of(ws.mesh.settings)
-    return request is not None and any(
-        request.fingerprint in decision.file.findings
+    version, platform = product.settings.recheck_history, platform_of(ws.mesh.settings)
+    return version is not None and any(
+        history_request(product, version).fingerprint in decision.file.findings
         and decision.answer is Answer.APPROVED
         and (decision.team == platform or is_ruling(decision, decision.file.at))
         for decision in merged_decisions(ws.mesh)
