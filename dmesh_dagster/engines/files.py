@@ -60,7 +60,8 @@ def find_files(patterns: Iterable[Path | str], folder: Path = Path()) -> list[Da
             cause = "No file matches." if glob.has_magic(str(pattern)) else "There is no such file."
             cause = "The folder holds no files." if whole.is_dir() else cause
             raise DmeshError(cause, file=whole.resolve())
-        found |= dict.fromkeys(path.resolve() for path in paths)
+        # A pipe, such as /dev/stdin, resolves to nothing that can be opened.
+        found |= dict.fromkeys(path.resolve() if path.is_file() else path for path in paths)
     return [DataFile.called(path, location(path)) for path in found]
 
 

@@ -1,3 +1,8 @@
+import os
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support.contracts import contract_text
@@ -47,3 +52,34 @@ def test_with_no_contract_a_blank_row_ends_the_titles(dmesh, write, folder):
     data = write("orders.csv", "From,May,to,June,\n,,,,\nid,a,b,c,d\n1,x,x,x,x\n")
     assert dmesh("new", data).code == 0
     assert "One row per id." in (folder / "contracts/orders/orders_v1.odcs.yaml").read_text()
+
+
+def test_a_boolean_in_other_words_is_told_the_ones_that_count(check):
+    assert "yes/no" in check("logicalType: boolean", "id,v\n1,Y\n").out
+
+
+def test_a_decimal_too_wide_to_read_exactly_is_refused_unless_it_is_a_float(dmesh, write):
+    wide = pa.array([Decimal(2**53 + 1)], pa.decimal256(40, 0))
+    pq.write_table(pa.table({"id": [1], "v": wide}), "d.parquet")
+    ran = dmesh("check", write("c.yaml", contract_text("logicalType: integer")), "d.parquet")
+    assert ran.code == 2
+    assert "more than 38 digits" in ran.text
+    contract = write("c.yaml", contract_text("logicalType: number"))
+    assert dmesh("check", contract, "d.parquet").code == 0
+
+
+def test_a_pipe_is_read(dmesh, write):
+    out, into = os.pipe()
+    os.write(into, b"id,v\n1,2\n2,x\n")
+    os.close(into)
+    ran = dmesh("check", write("c.yaml", contract_text("logicalType: integer")), f"/dev/fd/{out}")
+    os.close(out)
+    assert "1 of 2 rows holds 'x'" in ran.out
+
+
+@pytest.mark.slow
+def test_long_cells_whose_lines_look_like_rows_are_read(check):
+    cells = ("7,x\n" * (1 + index * 7919 % 3000) for index in range(6000))
+    rows = "".join(f'{index},"{cell}"\n' for index, cell in enumerate(cells))
+    ran = check("logicalType: string, required: true", f"id,v\n{rows}")
+    assert "keeps the contract: 6,000 rows" in ran.text

@@ -57,7 +57,10 @@ def read_delimited(con: Connection, text: Text, declared: set[str], options: Rea
         return f"{text.file}:{line}"
 
     def rows(path: Path, delimiter: str, skip: int) -> Rows:
-        scanned = scan(con, path, layout.names, text.file, locate, options, delimiter, skip)
+        names, first_try = layout.names, path == text.path
+        scanned = scan(
+            con, path, names, text.file, locate, options, delimiter, skip, parallel=first_try
+        )
         return replace(scanned, delimiter=layout.delimiter, notes=text.notes + layout.notes)
 
     def reread() -> Rows:
@@ -88,14 +91,17 @@ def scan(
     options: ReadOptions,
     delimiter: str = ",",
     skip: int = 0,
+    *,
+    parallel: bool = False,
 ) -> Rows:
+    """A `parallel` scan can lose its place in long cells whose lines look like rows."""
     columns = [f"c{index}" for index in range(len(names))]
     # With the default `nullstr`, a row may end in surplus empty cells, which hides a shifted one.
     relation = f"""(FROM read_csv(
         {quote_files([path])}, columns = {dict.fromkeys(columns, "VARCHAR")}, skip = {skip},
         delim = {quote_text(delimiter)}, quote = '"', escape = '"', header = false,
         nullstr = chr(10), allow_quoted_nulls = false, strict_mode = true, auto_detect = false,
-        compression = 'none', hive_partitioning = false,
+        compression = 'none', hive_partitioning = false, parallel = {parallel},
         max_line_size = {MAX_ROW_BYTES}, buffer_size = {2 * MAX_ROW_BYTES}
     ) WHERE {" OR ".join(f"{column} <> ''" for column in columns)})"""
     named = {column: name for column, name in zip(columns, names, strict=True) if name.strip()}

@@ -32,6 +32,8 @@ def hint_for_cell(text: str, type: DataType) -> str | None:
 def hint_for_value(text: str, type: DataType) -> str | None:
     if type.kind is Kind.STRING:
         return "It arrived as another type than text, which loses leading zeros. Write it as text."
+    if type.kind is Kind.BOOLEAN:
+        return "Write true/false, t/f, yes/no or 1/0, or declare a string with an enum."
     if type.kind not in MOMENTS:
         return None
     if type.kind is Kind.TIMESTAMP:
