@@ -2,6 +2,7 @@
 
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
@@ -10,8 +11,7 @@ from dmesh_dagster.engines.trino.staging import land, typed_select
 from dmesh_dagster.errors import DmeshError, PassingError
 from dmesh_dagster.mesh.settings.engine import TrinoSettings
 from tests.support.reading import Misfit, column, of, table
-from tests.support.services import free_ports
-from tests.support.trino import DOOMED
+from tests.support.services import free_ports, wait_until
 
 pytestmark = pytest.mark.services
 
@@ -102,17 +102,22 @@ def test_a_time_limit(trino):
         cluster.rows(ENDLESS)
 
 
-def test_a_lost_catalog_database_is_a_passing_fault(trino, tmp_path):
-    with trino.server.new_catalog(tmp_path, [DOOMED]) as trino, trino.connect() as cluster:
-        trino.create_staging()
+def test_a_lost_catalog_database_is_a_passing_fault(trino):
+    trino.create_staging()
+    allow = f"ALTER DATABASE {trino.catalog} ALLOW_CONNECTIONS"
+    sessions = f"pg_stat_activity WHERE datname = '{trino.catalog}'"
+    with trino.connect() as cluster:
         land(cluster, "SELECT 1 AS n", table(n="integer"), "batch")
+        read = partial(cluster.rows, "SELECT value0 FROM dmesh_staging.batch")
         trino.server.postgres.run(
-            f"ALTER DATABASE {trino.catalog} ALLOW_CONNECTIONS false;"
-            "SELECT pg_terminate_backend(pid)"
-            f" FROM pg_stat_activity WHERE datname = '{trino.catalog}'"
+            f"{allow} false; SELECT pg_terminate_backend(pid) FROM {sessions}"
         )
-        with pytest.raises(PassingError, match="catalog's database"):
-            cluster.rows("SELECT * FROM dmesh_staging.batch")
+        try:
+            with pytest.raises(PassingError, match="catalog's database"):
+                read()
+        finally:
+            trino.server.postgres.run(f"{allow} true")
+        assert wait_until(read, str, 60) == [(1,)]
 
 
 def test_a_coordinator_that_is_away():

@@ -103,6 +103,7 @@ def postgres_server():
 @dataclass
 class S3:
     endpoint: str
+    ports: dict
     bucket: str = "start"
     region = "us-east-1"
     access_key_id = "dmesh"
@@ -137,7 +138,7 @@ class S3:
         return f"s3://{self.bucket}/{key}"
 
     def new_bucket(self):
-        bucket = S3(self.endpoint, f"test-{uuid.uuid4().hex}")
+        bucket = S3(self.endpoint, self.ports, f"test-{uuid.uuid4().hex}")
         self.files.create_dir(bucket.bucket)
         return bucket
 
@@ -155,18 +156,19 @@ def s3_server():
             for part in ("s3", "master", "volume", "filer")
             for kind in ("", ".grpc")
         ]
+        names.append("s3.port.iceberg")
         ports = dict(zip(names, free_ports(len(names)), strict=True))
         options = (
             "server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false "
             "-master.volumeSizeLimitMB=64 -volume.max=1000 -volume.minFreeSpace=0 "
-            "-s3 -s3.config=s3.json -s3.port.iceberg=0"
+            "-s3 -s3.config=s3.json"
         )
         command = [
             program("weed"),
             *options.split(),
             *(f"-{n}={port}" for n, port in ports.items()),
         ]
-        server = S3(f"http://127.0.0.1:{ports['s3.port']}")
+        server = S3(f"http://127.0.0.1:{ports['s3.port']}", ports)
         with running(
             command, folder / "log", lambda: server.new_bucket().put("a", "b"), signal.SIGKILL
         ):

@@ -28,7 +28,6 @@ from tests.support.services import (
 HOME = INSTALLED.with_name("trino")
 SERVER = HOME / "opt/trino-server"
 _CATALOGS = ("mesh1", "mesh2", "mesh3", "mesh4")
-DOOMED = "doomed"  # for one test: Trino 434 never reconnects to a catalog's database
 _JVM = (
     "-Xmx1200m -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+ExitOnOutOfMemoryError "
     "-Djdk.attach.allowAttachSelf=true -Dfile.encoding=UTF-8 -Duser.timezone=UTC"
@@ -109,12 +108,12 @@ class Server:
         _write(self.folder / f"catalogs/{name}.properties", properties)
 
     @contextmanager
-    def new_catalog(self, warehouse, among=_CATALOGS):
+    def new_catalog(self, warehouse):
         """An empty catalog that no other test is using."""
         with ExitStack() as stack:
 
             def take():
-                for name in among:
+                for name in _CATALOGS:
                     with suppress(Timeout):
                         stack.enter_context(FileLock(self.folder / f"{name}.lock", timeout=0))
                         return name
@@ -175,7 +174,7 @@ def trino_server():
         server = Server(*free_ports(1), stack.enter_context(postgres_server()), folder)
         server.rules.write_text("{}")
         (folder / "catalogs").mkdir()
-        for name in (*_CATALOGS, DOOMED):
+        for name in _CATALOGS:
             server.add_catalog(name)
         (folder / "plugin").mkdir()
         (folder / "plugin/iceberg").symlink_to(SERVER / "plugin/iceberg")

@@ -69,14 +69,10 @@ def describe(session: Session, source: SourceSettings) -> SourceTable:
         columns = _query_columns(session, relation)
     rows = session.rows(_RESOLVED.format(columns))
     key = sorted((place, row["name"]) for row in rows if (place := row.pop("key_place")))
-    return SourceTable(
-        relation,
-        tuple(
-            SourceColumn(**row | {"enum": row["enum"] and tuple(json.loads(row["enum"]))})
-            for row in rows
-        ),
-        tuple(name for _, name in key),
-    )
+    for row in rows:
+        row["enum"] = row["enum"] and tuple(json.loads(row["enum"]))
+    described = tuple(SourceColumn(**row) for row in rows)
+    return SourceTable(relation, described, tuple(name for _, name in key))
 
 
 def _query_columns(session: Session, relation: str) -> str:

@@ -105,7 +105,7 @@ class Session:
 
 def _connect(uri: str) -> Any:
     try:
-        from adbc_driver_postgresql import dbapi
+        from adbc_driver_postgresql import dbapi  # type: ignore[import-untyped]
     except ImportError:
         raise DmeshError(
             "Reading PostgreSQL needs its driver.", fix="Install dmesh-dagster[postgres]."

@@ -1,0 +1,89 @@
+"""A load that loses its source or a worker fails with the cause, publishes nothing and alerts."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from dmesh_dagster.pipeline.observed import look
+from dmesh_dagster.storage.state import attempts
+from tests.support.meshes import MRR, MRR_SQL, NOW, SUBSCRIPTIONS, billing_mesh
+from tests.support.monitoring import Watch
+from tests.support.services import wait_until
+
+pytestmark = pytest.mark.services
+
+TABLE = """
+    CREATE TYPE status AS ENUM ('ACTIVE', 'TRIAL', 'GRACE_PERIOD');
+    CREATE TABLE t AS SELECT id, 'ACTIVE'::status AS status, 100 AS cents, NULL::text AS email
+    FROM generate_series(1, 1000) AS id;
+    CREATE TABLE trouble (at int);
+"""
+# The server ends its own session part of the way through the rows.
+FLAKY = "SELECT * FROM t WHERE id NOT IN (TABLE trouble) OR pg_terminate_backend(pg_backend_pid())"
+
+
+def last_error(watch, key):
+    with watch.open().state.connect() as connection:
+        return attempts.latest(connection, key).error
+
+
+def from_postgres(folder, postgres, monkeypatch, **settings):
+    monkeypatch.setenv("BILLING_DATABASE", postgres.uri)
+    postgres.run(TABLE)
+    mesh = billing_mesh(folder, **settings)
+    source = {"postgres": "${BILLING_DATABASE}", "query": FLAKY}
+    mesh.update("billing/domain.yaml", sources={"subscriptions": source})
+    return Watch(mesh)
+
+
+def test_a_dropped_source(folder, postgres, monkeypatch):
+    watch = from_postgres(folder, postgres, monkeypatch, retries=1, retry_after="1 s")
+    watch.run(SUBSCRIPTIONS)
+    postgres.run("INSERT INTO trouble VALUES (900)")
+    watch.run(SUBSCRIPTIONS, minutes=1)
+    assert "connection to PostgreSQL was lost" in last_error(watch, SUBSCRIPTIONS)
+    version = watch.open().version(SUBSCRIPTIONS)
+    assert (version.number, version.rows) == (1, 1000)
+    assert watch.incidents() == [(SUBSCRIPTIONS, "source")]
+
+
+def test_an_observed_table(folder, postgres, monkeypatch):
+    watch = from_postgres(folder, postgres, monkeypatch)
+    products = {"subscriptions_v1": {"observe": "subscriptions", "retries": 0}}
+    watch.mesh.update("billing/domain.yaml", products=products)
+    assert look(watch.open(), SUBSCRIPTIONS, NOW).passed
+    postgres.run("UPDATE t SET status = 'GRACE_PERIOD' WHERE id <= 847")
+    [violation] = look(watch.open(), SUBSCRIPTIONS, NOW).report.violations
+    assert (violation.column, violation.count) == ("status", 847)
+    postgres.run("INSERT INTO trouble VALUES (900)")
+    assert "was lost" in look(watch.open(), SUBSCRIPTIONS, NOW).error
+
+
+def test_a_lost_worker(folder, trino):
+    mesh = billing_mesh(folder, rows=5000)
+    mesh.update("mesh.yaml", **trino.settings)
+    mesh.configure(MRR, retries=0)
+    endless = f"FROM {SUBSCRIPTIONS} a, {SUBSCRIPTIONS} b, {SUBSCRIPTIONS} c GROUP BY a.id"
+    mesh.write(MRR_SQL, f"SELECT max(a.id * b.id + c.id) AS cents {endless}")
+    watch = Watch(mesh)
+    watch.run(SUBSCRIPTIONS)
+
+    def is_running():
+        with trino.connect() as cluster:
+            assert cluster.rows(
+                "SELECT 1 FROM system.runtime.queries"
+                " WHERE state = 'RUNNING' AND query LIKE 'CREATE TABLE%max(%'"
+            )
+
+    with ThreadPoolExecutor() as pool:
+        with trino.server.node():
+            trino.server.wait_for_workers(3)
+            running = pool.submit(watch.run, MRR, minutes=1)
+            wait_until(is_running, str, 120)
+            time.sleep(3)  # for its tasks to reach the workers
+        running.result()
+    trino.server.wait_for_workers(2)
+    assert "Trino lost a worker" in last_error(watch, MRR)
+    assert watch.open().version(MRR) is None
+    assert [table for table, _ in watch.incidents()] == [MRR]
