@@ -5,13 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-import duckdb
-from pyiceberg.exceptions import RESTError
 from sqlalchemy.exc import DBAPIError
 
 from dmesh_dagster.checks.report import Report
 from dmesh_dagster.contracts.findings import Severity
-from dmesh_dagster.engines.duckdb import describe_error
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline import hooks
@@ -20,9 +17,9 @@ from dmesh_dagster.pipeline.load import Load, LoadFailure
 from dmesh_dagster.pipeline.operations.compaction import compact
 from dmesh_dagster.pipeline.outcome import Fault, Outcome, Result
 from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.faults import STORAGE_ERRORS, describe
 from dmesh_dagster.storage.state import attempts, audit
 
-_EXPECTED = (DmeshError, OSError, duckdb.Error, DBAPIError, RESTError)
 _MOST_SMALL_FILES = 24
 
 
@@ -54,10 +51,10 @@ class Attempt:
                 outcome = self._carry_out(writer, steps)
                 if outcome.result is not Result.PUBLISHED:  # a commit records itself
                     self.record(outcome, ends_load=True)
-        except _EXPECTED as error:
+        except STORAGE_ERRORS as error:
             if outcome and outcome.result is Result.PUBLISHED:
                 # Only the views are behind, and the next command tries them again.
-                return replace(outcome, error=_describe(error))
+                return replace(outcome, error=describe(error))
             return self.record(self._failure(error))
         return outcome
 
@@ -66,7 +63,7 @@ class Attempt:
         try:
             with closing(self._load(writer)) as load:
                 return steps(load)
-        except _EXPECTED as error:
+        except STORAGE_ERRORS as error:
             settle(self.ws, self.ws.tables.open(self.key))  # the commit may have gone through
             version = self.ws.version(self.key)
             if version and version.origin != before:
@@ -118,12 +115,12 @@ class Attempt:
                     }
                     audit.append(connection, "refusal", self.key, details | _broken(report), now)
         except DBAPIError as error:
-            raise DmeshError(f"{self.key} was not published. {_describe(error)}") from None
+            raise DmeshError(f"{self.key} was not published. {describe(error)}") from None
         return outcome
 
     def _failure(self, error: Exception) -> Outcome:
         fault = error.fault if isinstance(error, LoadFailure) else Fault.PLATFORM
-        return Outcome(table=self.key, result=Result.FAILED, error=_describe(error), fault=fault)
+        return Outcome(table=self.key, result=Result.FAILED, error=describe(error), fault=fault)
 
     def _obstacle(self) -> Outcome | None:
         if entry := self.ws.mesh.unregistered.get(self.key):
@@ -165,41 +162,30 @@ def _why_not_ready(ws: Workspace, key: str) -> str | None:
     with ws.state.connect() as connection:
         last = attempts.latest(connection, key)
     version = ws.version(key)
-    # A rollback is the owner's word that what it restored is fit to use.
-    restored = (
-        version
-        and version.action == "rollback"
-        and last
-        and version.committed_at >= last.finished_at
-    )
-    if last and last.result != Result.PUBLISHED and not restored:
-        return "failed" if last.result == Result.FAILED else f"was {last.result}"
+    if last and last.result != Result.PUBLISHED:
+        # A rollback since then is the owner's word that what it restored is fit to use.
+        restored = version and version.action == "rollback"
+        if not (version and restored and version.committed_at >= last.finished_at):
+            return "failed" if last.result == Result.FAILED else f"was {last.result}"
     return None if version else "has not been published"
 
 
 def _missing_targets(ws: Workspace, product: Product) -> list[tuple[str, str]]:
     """A blocking relationship must not go unchecked for want of a first version of its target."""
-    return [
-        (key, "has not been published, and a relationship points at it")
-        for position, key in product.references.items()
-        if key != product.key
-        and product.table.relationships[position].severity is Severity.ERROR
-        and (
-            key in ws.mesh.unregistered or (key in ws.mesh.products and ws.mesh.products[key].build)
-        )
-        and ws.version(key) is None
-    ]
+    mesh, links = ws.mesh, product.table.relationships
+    blocking = (
+        key for at, key in product.references.items() if links[at].severity is Severity.ERROR
+    )
+    built = (
+        key
+        for key in blocking
+        if key in mesh.unregistered or (key in mesh.products and mesh.products[key].build)
+    )
+    reason = "has not been published, and a relationship points at it"
+    return [(key, reason) for key in built if key != product.key and ws.version(key) is None]
 
 
 def _broken(report: Report) -> dict[str, object]:
     """No values: nothing can be erased from the log."""
     errors = (each for each in report.violations if each.severity is Severity.ERROR)
     return {"broken": [{"column": v.column, "rule": v.rule, "count": v.count} for v in errors]}
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, duckdb.Error):
-        return describe_error(error)
-    if isinstance(error, DBAPIError):
-        return f"The state database or the catalog failed: {str(error.orig).strip()}"
-    return str(error)

@@ -21,6 +21,7 @@ from dmesh_dagster.pipeline.announcing import announce
 from dmesh_dagster.pipeline.outcome import Fault, Result
 from dmesh_dagster.pipeline.trino_access import write_rules
 from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.faults import STORAGE_ERRORS, describe
 from dmesh_dagster.storage.home import is_scratch
 from dmesh_dagster.storage.locks import Busy, Confirm
 from dmesh_dagster.storage.state import audit, published
@@ -71,9 +72,8 @@ class Writer:
         version = version.model_copy(update={"rows": sum(file.record_count for file in files)})
         kept = self.table.versions
         expired = kept[: max(len(kept) + 1 - self.ws.storage.keep_versions, 0)]
-        if self.ws.trino and not (
-            self.previous and self.previous.contents.columns == layout.columns
-        ):
+        reshaped = not self.previous or self.previous.contents.columns != layout.columns
+        if reshaped and self.ws.trino:
             write_rules(self.ws)  # a new column's mask must be there before the column
         self.confirm_lock()
         self.table.commit(version, contract, layout, files, expired)
@@ -103,8 +103,7 @@ def writing(
             yield Writer(ws, table, ws.publication(key), scratch, confirm)
         finally:
             _clear_staging(ws, key)
-        with ws.state.begin() as connection:
-            _end_work(connection, key)
+        _end_work(ws, key)
         ws.refresh_views([key])
 
 
@@ -135,13 +134,13 @@ def settle(ws: Workspace, table: "StoredTable") -> bool:
 
 def end_load(connection: Connection, key: str) -> Row[Any] | None:
     """Call it where the load's attempt is recorded. Its row stays until its files are cleared."""
-    ended = under_way.update().where(under_way.c.table_name == key).values(is_load=False)
-    return connection.execute(ended.returning(under_way)).first()
+    loading = under_way.update().where(under_way.c.table_name == key, under_way.c.is_load)
+    return connection.execute(loading.values(is_load=False).returning(under_way)).first()
 
 
-def _end_work(connection: Connection, key: str) -> Row[Any] | None:
-    done = under_way.delete().where(under_way.c.table_name == key)
-    return connection.execute(done.returning(under_way)).first()
+def _end_work(ws: Workspace, key: str) -> None:
+    with ws.state.begin() as connection:
+        connection.execute(under_way.delete().where(under_way.c.table_name == key))
 
 
 def finish_abandoned(ws: Workspace, now: datetime) -> None:
@@ -149,15 +148,29 @@ def finish_abandoned(ws: Workspace, now: datetime) -> None:
         keys = connection.scalars(select(under_way.c.table_name)).all()
     for key in keys:
         with suppress(Busy), ws.locks.hold(key, seconds=0):  # its writer is alive if it is busy
-            _recover(ws, key, now)
+            try:
+                _recover(ws, key, now)
+            except STORAGE_ERRORS as error:  # it must not stop the commands that would report it
+                _record_crash(
+                    ws,
+                    key,
+                    f"A load ended early, and its table cannot be read: {describe(error)}",
+                    now,
+                )
 
 
 def _recover(ws: Workspace, key: str, now: datetime) -> "StoredTable":
     table = ws.tables.open(key)
     settle(ws, table)
     _clear_staging(ws, key)
+    _record_crash(ws, key, _KILLED, now)
+    _end_work(ws, key)
+    return table
+
+
+def _record_crash(ws: Workspace, key: str, error: str, now: datetime) -> None:
     with ws.state.begin() as connection:
-        if (work := _end_work(connection, key)) and work.is_load:
+        if work := end_load(connection, key):
             connection.execute(
                 attempts.insert().values(
                     table_name=key,
@@ -166,11 +179,10 @@ def _recover(ws: Workspace, key: str, now: datetime) -> "StoredTable":
                     finished_at=max(now, work.started_at),
                     run_id=work.run_id,
                     partition=work.partition,
-                    error=_KILLED,
+                    error=error,
                     fault=Fault.CRASH,
                 )
             )
-    return table
 
 
 def _record_publication(connection: Connection, version: Version, work: Row[Any] | None) -> None:

@@ -57,7 +57,7 @@ def ask(
 
     # The status table is a file of this home, which the cluster does not have.
     if ws.trino and STATUS not in (names := tables_in(query := parse(sql))):
-        keys = {ws.require(name.removesuffix(views.TIMES)).key for name in names}
+        keys = {ws.require(name.removesuffix(views.TIMES)).key for name in names}  # and no other
         answer = answer_in_cluster(ws.mesh, ws.trino, query, admit(keys), team)
     else:
         answer = _answer_here(ws, sql, team, admit)

@@ -1,6 +1,7 @@
 """A mesh together with its home: the state, the tables, and the views over them."""
 
 import json
+import weakref
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -90,7 +91,9 @@ class Workspace:
     @cached_property
     def state(self) -> Engine:
         url = expand(self.storage.state or "") or sqlite_url(self.home / "state.sqlite")
-        return open_state(url, self.home / "locks")
+        engine = open_state(url, self.home / "locks")
+        weakref.finalize(self, engine.dispose)  # a sensor opens a workspace every minute
+        return engine
 
     @cached_property
     def locks(self) -> Locks:
@@ -106,7 +109,9 @@ class Workspace:
         if "://" not in warehouse:
             warehouse = str((self.mesh.root / warehouse).resolve())
         with self.locks.hold("catalog"):  # opening it for the first time creates its tables
-            return Tables(open_catalog(url, self._properties()), warehouse)
+            catalog = open_catalog(url, self._properties())
+        weakref.finalize(self, catalog.close)
+        return Tables(catalog, warehouse)
 
     def versions(self, keys: Collection[str] | None = None) -> dict[str, Version]:
         """The current version of each published table."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from uuid import uuid4
 
-from pyiceberg.exceptions import NoSuchTableError, ValidationError
+from pyiceberg.exceptions import NoSuchTableError
 from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.manifest import ManifestFile, read_manifest_list
 from pyiceberg.serializers import FromInputFile, ToOutputFile
@@ -14,6 +14,7 @@ from pyiceberg.table.snapshots import Snapshot
 
 from dmesh_dagster.mesh.settings.engine import STAGING
 from dmesh_dagster.storage.catalog import flush_if_local
+from dmesh_dagster.storage.faults import DAMAGE
 from dmesh_dagster.storage.folders import list_files
 from dmesh_dagster.storage.layout import Layout
 from dmesh_dagster.storage.snapshots import save_manifest, save_manifest_list, with_fields
@@ -62,7 +63,7 @@ def _newest_first(io: PyArrowFileIO, location: str) -> list[tuple[int, TableMeta
     found = []
     for file in list_files(io, f"{location}/metadata"):
         if file.endswith(_METADATA):
-            with suppress(ValueError, ValidationError):  # cut short by a crash
+            with suppress(*DAMAGE):  # cut short by a crash
                 number = int(file.rpartition("/")[2].partition("-")[0])
                 found.append((number, FromInputFile.table_metadata(io.new_input(file))))
     return sorted(found, key=lambda each: (each[0], each[1].last_updated_ms), reverse=True)
@@ -92,7 +93,7 @@ class _Move:
             try:
                 listed = read_manifest_list(self._io.new_input(self._here(snapshot.manifest_list)))
                 manifests = [self._manifest(snapshot, manifest) for manifest in listed]
-            except (FileNotFoundError, EOFError):
+            except DAMAGE:
                 continue
             file = f"{self._location}/metadata/snap-{snapshot.snapshot_id}-0-{uuid4()}.avro"
             moved = snapshot.model_copy(update={"manifest_list": file})

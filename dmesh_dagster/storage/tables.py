@@ -28,6 +28,7 @@ from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.settings.engine import STAGING
 from dmesh_dagster.storage.catalog import local_path
 from dmesh_dagster.storage.disk import move_into_place
+from dmesh_dagster.storage.faults import readable
 from dmesh_dagster.storage.layout import Layout
 from dmesh_dagster.storage.snapshots import NextSnapshot, live_manifests, with_fields
 from dmesh_dagster.storage.versions import Contents, Publication, Version
@@ -75,7 +76,7 @@ class StoredTable:
         self._entries: dict[int, dict[str, ManifestEntry]] = {}
         self._table: Table | None = None
         self.versions: list[Version] = []  # oldest first
-        with suppress(NoSuchTableError):
+        with suppress(NoSuchTableError), readable(key):
             self._table = tables.catalog.load_table(key)
             self._list_versions()
 
@@ -223,10 +224,10 @@ class StoredTable:
             return {}
         if snapshot.snapshot_id not in self._entries:
             io = self.iceberg.io
-            entries = (
-                e for each in live_manifests(io, snapshot) for e in each.fetch_manifest_entry(io)
-            )
-            self._entries[snapshot.snapshot_id] = {e.data_file.file_path: e for e in entries}
+            with readable(self.key):
+                listed = [each.fetch_manifest_entry(io) for each in live_manifests(io, snapshot)]
+            entries = {entry.data_file.file_path: entry for each in listed for entry in each}
+            self._entries[snapshot.snapshot_id] = entries
         return self._entries[snapshot.snapshot_id]
 
     def _store(self, draft: Path, location: str) -> None:

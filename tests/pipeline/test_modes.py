@@ -155,6 +155,16 @@ def test_a_minor_version_evolves_the_table_and_old_rows_still_replay(folder):
     assert shop.ws.tables.open(EVENTS).iceberg.scan().to_arrow().num_rows == 2
 
 
+def test_a_table_outlives_its_partition_column_and_a_rollback_brings_it_back(folder, dmesh):
+    shop = events(folder, DAY, mode="append")
+    ok(shop.load("id,amount,day", "1,1,2026-03-01"))
+    shop.files.write(EVENTS_CONTRACT, contract(EVENTS, event_columns()))
+    ok(shop.load("id,amount", "2,2"))
+    assert shop.ws.tables.open(EVENTS).iceberg.scan().to_arrow().num_rows == 2
+    assert dmesh("rollback", EVENTS).code == 0
+    assert shop.rows() == [(1, 1, date(2026, 3, 1))]
+
+
 def test_a_new_type_is_taken_only_if_no_published_value_changes(folder):
     def retype(physical):
         price = column("price", "number", physicalType=physical)

@@ -11,6 +11,7 @@ from dmesh_dagster.pipeline import attempting
 from dmesh_dagster.pipeline.operations.deleting import delete_rows
 from dmesh_dagster.pipeline.operations.maintenance import maintain
 from dmesh_dagster.storage.state.announcements import announcements
+from dmesh_dagster.storage.state.attempts import attempts, under_way
 from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, MeshFolder, billing_mesh, column
 from tests.support.publishing import EVENTS, Publisher, events, ok
 
@@ -176,6 +177,19 @@ def test_a_backup_taken_during_loads_restores(shop, folder, dmesh):
     backup.rename(shop.home)
     assert dmesh("repair").code == 0
     assert len(shop.rows()) == 8 and dmesh("audit", "verify").code == 0
+
+
+def test_a_damaged_table_stops_no_other_command_and_repair_goes_back_a_version(shop, dmesh):
+    with shop.ws.state.begin() as connection:
+        connection.execute(
+            under_way.insert().values(table_name=EVENTS, started_at=NOW, is_load=True)
+        )
+    max((shop.home / "tables").rglob("*.metadata.json")).write_text('{"cut')
+    assert dmesh("query", f"from {EVENTS}").code == 0
+    assert "cannot be read" in shop.state(attempts)[-1].error
+    assert "dmesh repair" in dmesh("history", EVENTS).err
+    assert "Version 3 is lost" in dmesh("repair").out
+    assert ok(shop.publish()).rows == 3
 
 
 def test_lost_databases_and_files_are_reported_and_mended(shop, dmesh):

@@ -13,6 +13,7 @@ from dmesh_dagster.pipeline.operations.deleting import delete_rows
 from dmesh_dagster.pipeline.operations.sweeping import sweep
 from dmesh_dagster.pipeline.retention import retention_of, rows_past_retention
 from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.faults import STORAGE_ERRORS, describe
 from dmesh_dagster.storage.versions import Version
 
 _LOADS_SPARED = 2  # the current one, and one to roll back to
@@ -25,8 +26,8 @@ def maintain(ws: Workspace, now: datetime) -> list[str]:
         try:
             if steps := [*_apply_retention(ws, key, now), *_tidy(ws, key, now)]:
                 done.append(f"{key}: {', '.join(steps)}.")
-        except (DmeshError, OSError) as error:
-            faults.append(f"{key}: {error}")
+        except STORAGE_ERRORS as error:
+            faults.append(f"{key}: {describe(error)}")
     if count := _delete_old((ws.home / "refused").glob("*/*"), now, ws.storage.keep_refused_for):
         done.append(f"Deleted {count:,} refused batches.")
     if count := _delete_old((ws.home / "tmp").glob("*"), now, ws.storage.grace):

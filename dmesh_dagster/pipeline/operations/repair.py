@@ -9,6 +9,7 @@ from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.pipeline.commits import settle
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage import home, relocation
+from dmesh_dagster.storage.faults import Damaged
 from dmesh_dagster.storage.state import audit, published
 from dmesh_dagster.storage.tables import StoredTable
 from dmesh_dagster.storage.views import ViewsFile
@@ -62,7 +63,7 @@ def _location(ws: Workspace, key: str) -> str | None:
         table = ws.tables.open(key)
         if table.current:
             table.files(table.current)
-    except (OSError, EOFError, ValueError):
+    except Damaged:
         return None
     return table.iceberg.location() if table.current else None
 
