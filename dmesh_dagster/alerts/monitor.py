@@ -21,7 +21,7 @@ from dmesh_dagster.alerts.incidents import (
 from dmesh_dagster.alerts.registrations import note_registrations
 from dmesh_dagster.alerts.runs import RUN_CAUSES, note_attempts
 from dmesh_dagster.alerts.status_table import write_status_table
-from dmesh_dagster.alerts.steps import NOTICES, STEPS, Step
+from dmesh_dagster.alerts.steps import AFTER_EACH_RUN, IN_EACH_PASS, MonitorStep
 from dmesh_dagster.alerts.telling import tell
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.pipeline.openlineage.sending import lineage_backlog, send_lineage
@@ -49,8 +49,8 @@ def monitor_pass(ws: Workspace, now: datetime) -> Pass:
     with ws.state.connect() as connection:
         before = {incident.id for incident in open_incidents(connection)}
     done = Pass()
-    step: Step
-    for step in (note_registrations, note_attempts, *NOTICES, *STEPS):
+    step: MonitorStep
+    for step in (note_registrations, note_attempts, *AFTER_EACH_RUN, *IN_EACH_PASS):
         _take(step, ws, now, done)
     done.measurements += _take(probe_tables, ws, now, done) or ()
     _finish(ws, now, done)
@@ -70,7 +70,7 @@ def after_run(ws: Workspace, now: datetime) -> Mapping[str, int]:
     _take(note_registrations, ws, now, done)
     if published := _take(note_attempts, ws, now, done):
         _take(probe_tables, ws, now, done, published)
-    for step in NOTICES:
+    for step in AFTER_EACH_RUN:
         _take(step, ws, now, done)
     _finish(ws, now, done, published or set())
     with ws.state.connect() as connection:

@@ -13,7 +13,7 @@ from dmesh_dagster.pipeline.sla.reading import reach_trino
 from dmesh_dagster.pipeline.trino_access import note_trino_reads, write_rules
 from dmesh_dagster.pipeline.workspace import Workspace
 
-Step = Callable[[Workspace, datetime], object]
+MonitorStep = Callable[[Workspace, datetime], object]
 
 
 def consult_trino(ws: Workspace, now: datetime) -> None:
@@ -22,8 +22,8 @@ def consult_trino(ws: Workspace, now: datetime) -> None:
     note_trino_reads(ws, now)
 
 
-# In each pass, and after each run.
-NOTICES: tuple[Step, ...] = (
+# These are taken in each pass too.
+AFTER_EACH_RUN: tuple[MonitorStep, ...] = (
     queue_announcements,
     announce_changes,
     check_bridge_coverage,
@@ -31,5 +31,9 @@ NOTICES: tuple[Step, ...] = (
     write_rules,
 )
 
-# In each pass.
-STEPS: tuple[Step, ...] = (consult_trino, watch_retention, remind_of_exceptions, remind_of_reviews)
+IN_EACH_PASS: tuple[MonitorStep, ...] = (
+    consult_trino,
+    watch_retention,
+    remind_of_exceptions,
+    remind_of_reviews,
+)

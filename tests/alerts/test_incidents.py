@@ -147,7 +147,7 @@ def test_a_step_that_crashes_stops_no_alert_and_is_itself_an_incident(watch, inb
     def count_beans(ws, now):
         raise KeyError("secret-cell")
 
-    monkeypatch.setattr("dmesh_dagster.alerts.monitor.STEPS", (count_beans,))
+    monkeypatch.setattr("dmesh_dagster.alerts.monitor.IN_EACH_PASS", (count_beans,))
     record_failure(watch.open(), SUBSCRIPTIONS, "Killed.", now=NOW, run_id="a")
     assert monitor_pass(watch.open(), NOW).faults
     assert "monitor could not count beans" in inbox.to("authority")[0]
