@@ -19,7 +19,6 @@ from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.loading import BrokenMeshError
 from dmesh_dagster.mesh.locate import root_holding
 from dmesh_dagster.mesh.model import Mesh, Product
-from dmesh_dagster.mesh.portability import findings_elsewhere
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ def _of_mesh(mesh: Mesh, within: Sequence[Path]) -> Lint:
     products = [product for product in mesh.all_declared() if wanted(product.contract.place.file)]
     refused = [entry for entry in mesh.unregistered.values() if wanted(entry.file)]
     causes = {error for entry in refused for error in entry.errors}
-    found = dict.fromkeys((*mesh.findings, *change_findings(mesh), *findings_elsewhere(mesh)))
+    found = (*mesh.findings, *change_findings(mesh))
     states = {p.key: "registered" if p.served else p.contract.status for p in products}
     return Lint(
         [finding for finding in found if wanted(finding.place.file) or finding in causes],

@@ -34,6 +34,7 @@ def access_rules(ws: Workspace, settings: TrinoSettings) -> str:
     """For Trino's file-based access control, in which the first rule that matches decides.
 
     They limit only the mesh's catalog, so that they can be used beside a cluster's own rules.
+    Every reader has a row filter, since nothing else denies it `ALTER TABLE … EXECUTE`.
     """
     name, pipeline = expand(settings.catalog), expand(settings.user)
     own = {"catalog": _any_of([name])}
@@ -47,6 +48,7 @@ def access_rules(ws: Workspace, settings: TrinoSettings) -> str:
         "tables": [
             writer | {"privileges": _EVERYTHING},
             *readers,
+            own | {"privileges": [], "filter": "false"},
             others | {"privileges": _EVERYTHING},
         ],
         "procedures": [who | {"privileges": ["EXECUTE"]} for who in (writer, others)],
@@ -81,6 +83,7 @@ def _readers(ws: Workspace, product: Product, pipeline: str) -> Iterator[Rule]:
             "table": _any_of([product.name.lower()]),
             "privileges": ["SELECT"],
             "columns": columns,
+            "filter": "true",
         }
         if access.row_filter:
             try:
