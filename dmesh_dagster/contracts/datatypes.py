@@ -90,6 +90,8 @@ def _sized(node: Node, type: DataType, physical: Physical) -> DataType:
     elif physical.scale > physical.precision or not physical.precision:
         message = f"{physical.name} holds no value. Write decimal(all digits, decimal places)."
         node.unreadable("unreadable-value", message, "physicalType")
+    elif type.kind is Kind.INTEGER and physical.scale < physical.precision:
+        return replace(type, precision=physical.precision - physical.scale, scale=0)
     else:
         return replace(type, precision=physical.precision, scale=physical.scale)
     return type

@@ -25,3 +25,10 @@ def test_a_dates_age_counts_from_midnight_in_its_zone(dmesh, write, zone, code):
 def test_a_bare_pattern_inside_braces_is_told_to_be_quoted():
     [finding] = loaded("logicalType: string, logicalTypeOptions: {pattern: ^[A-Z]{2}$}").findings
     assert "holds a bracket in quotes" in finding.message
+
+
+def test_an_integer_has_only_the_digits_before_a_decimals_point(dmesh, write):
+    contract = write("c.yaml", contract_text("logicalType: integer, physicalType: 'decimal(5,2)'"))
+    data = write("d.csv", "id,v\n1,999\n2,1000\n")
+    [violation] = dmesh("check", contract, data, "--format", "json").json["violations"]
+    assert violation["values"] == [{"value": "1000", "count": 1}]
