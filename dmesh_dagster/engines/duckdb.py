@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -53,7 +54,7 @@ def connect(settings: EngineSettings = EngineSettings()) -> Connection:
     return con
 
 
-def one_row(con: Connection, query: str) -> tuple:  # type: ignore[type-arg]
+def one_row(con: Connection, query: str) -> tuple[Any, ...]:
     return con.execute(query).fetchall()[0]
 
 

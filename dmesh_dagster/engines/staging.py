@@ -15,7 +15,7 @@ from dmesh_dagster.engines.types import sql_type
 def land(con: Connection, batch: Batch, folder: Path) -> Batch:
     """A batch that any connection can read from `folder`, whatever becomes of its source."""
     folder.mkdir(parents=True, exist_ok=True)
-    if batch.paths and batch.landed:
+    if batch.landed and batch.relation == parquet_relation(batch.paths):  # and not since filtered
         paths = tuple(_link(path, folder.absolute() / path.name) for path in batch.paths)
         return replace(batch, relation=parquet_relation(paths), paths=paths)
     path = folder.absolute() / scratch_file(con, ".parquet").name

@@ -5,6 +5,7 @@ import gzip
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import duckdb
 import pytest
@@ -89,6 +90,12 @@ def test_a_landed_batch_outlives_its_source_and_connection(con, folder, name):
     (folder / name).unlink()
     shutil.rmtree(folder / "scratch")
     assert values(con, batch, "id") == [Misfit("3.7")]
+
+
+def test_a_filtered_batch_lands_filtered(con, read, folder):
+    batch = read("id,v\n1,a\n2,b\n", TABLE)
+    kept = f"(FROM {batch.relation} WHERE {batch.fields['id'].value} = 2)"
+    assert values(con, land(con, replace(batch, relation=kept), folder), "v") == ["b"]
 
 
 def test_scratch_files_go_with_their_connection(write, folder):

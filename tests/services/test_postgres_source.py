@@ -100,6 +100,12 @@ def test_a_transform_sees_real_types(con, postgres):
     assert found == [(Decimal("3.75"), [1, None], TEN, ["a,b"], -43)]
 
 
+def test_an_empty_table_keeps_its_types_for_a_transform(con, postgres):
+    postgres.run("CREATE TABLE t (a numeric)")
+    relation = source_relation(con, source(postgres, table="t"), Path())
+    assert con.sql(f"SELECT sum(a) FROM {relation}").fetchall() == [(None,)]
+
+
 def test_describe(postgres):
     postgres.run(
         f'{TYPES} CREATE SCHEMA "Shop"; CREATE TABLE "Shop".t '

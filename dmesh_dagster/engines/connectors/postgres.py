@@ -17,7 +17,7 @@ from dmesh_dagster.engines.batch import Batch, Window
 from dmesh_dagster.engines.columns import match_columns, undeclared
 from dmesh_dagster.engines.connectors.postgres_catalog import SourceColumn, SourceTable, describe
 from dmesh_dagster.engines.connectors.postgres_session import Session, session
-from dmesh_dagster.engines.duckdb import Connection, scratch_file
+from dmesh_dagster.engines.duckdb import Connection, one_row, scratch_file
 from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.engines.staging import parquet_relation
 from dmesh_dagster.engines.typed import from_relation
@@ -26,7 +26,8 @@ from dmesh_dagster.engines.untyped import number_column
 from dmesh_dagster.mesh.settings.sources import SourceSettings
 
 _WHOLE = ("int2", "int4", "int8")
-_BINARY = (*_WHOLE, "float4", "float8", "bool", "bytea")
+_PLAIN = (*_WHOLE, "float4", "float8", "bool")
+_BINARY = (*_PLAIN, "bytea")
 _EXACT = ("numeric", "money")
 _MOMENTS = ("date", "timestamp", "timestamptz")
 _FROM_TEXT = {name: name for name in (*_MOMENTS, "time", "json")} | {"jsonb": "json"}
@@ -98,32 +99,30 @@ def _typed(column: SourceColumn) -> str:
     name = quote_name(column.name)
     type = "json" if column.array or column.composite else _FROM_TEXT.get(column.base)
     if type in _MOMENTS:
-        name = rf"regexp_replace({name}, '^([\d-]+)(.*) BC$', '\1 (BC)\2')"
-        name = f"if(suffix({quote_name(column.name)}, 'BC'), {name}, {quote_name(column.name)})"
+        respelled = rf"regexp_replace({name}, '^([\d-]+)(.*) BC$', '\1 (BC)\2')"
+        name = f"if(suffix({name}, 'BC'), {respelled}, {name})"
     return f"CAST({name} AS {type})" if type else name
 
 
 def _for_transform(con: Connection, copied: str, column: SourceColumn) -> str:
     name = quote_name(column.name)
     digits = re.fullmatch(r"numeric\((\d+),(\d+)\)(?:\[\])?", column.type)
-    decimal = digits and int(digits[2]) <= int(digits[1]) <= MAX_DIGITS
-    type = f"DECIMAL({digits[1]},{digits[2]})" if digits and decimal else None
+    held = digits and int(digits[2]) <= int(digits[1]) <= MAX_DIGITS
+    decimal = f"DECIMAL({digits[1]},{digits[2]})" if digits and held else None
     if column.array and not column.composite:
-        known = column.base if column.base in _BINARY[:-1] else _FROM_TEXT.get(column.base)
-        return f"CAST({name}::JSON AS {type or known or 'VARCHAR'}[])"
-    if type:
-        return f"CAST({name} AS {type})"
-    return (
-        column.base in _EXACT and not column.array and number_column(con, copied, name)
-    ) or _typed(column)
+        item = column.base if column.base in _PLAIN else _FROM_TEXT.get(column.base, "VARCHAR")
+        return f"CAST({name}::JSON AS {decimal or item}[])"
+    if column.base in _EXACT:
+        if decimal or one_row(con, f"SELECT count({name}) FROM {copied}") == (0,):
+            return f"CAST({name} AS {decimal or 'DECIMAL'})"
+        return number_column(con, copied, name) or name
+    return _typed(column)
 
 
 def _around(window: Window, declared: Column, column: SourceColumn) -> str:
     """A condition that keeps at least the rows of the window, and those with no place."""
     name, tests = quote_name(column.name), []
     for operator, bound, outward in ((">=", window.start, -1), ("<=", window.end, 1)):
-        if column.array:
-            continue
         if isinstance(bound, int | Decimal) and column.base in (*_WHOLE, "numeric"):
             tests.append(f"{name} {operator} {bound}")
         elif isinstance(bound, date) and column.base in _MOMENTS:
@@ -132,4 +131,4 @@ def _around(window: Window, declared: Column, column: SourceColumn) -> str:
             bound += timedelta(days=0 if exact else outward)
             type = "timestamptz" if isinstance(bound, datetime) else "date"
             tests.append(f"{name} {operator} {type} '{bound.isoformat()}'")
-    return f"({' AND '.join(tests)}) OR {name} IS NULL" if tests else "true"
+    return f"({' AND '.join(tests)}) OR {name} IS NULL" if tests and not column.array else "true"
