@@ -25,7 +25,7 @@ def age_counter(sla: Sla, now: datetime) -> Callable[[datetime], timedelta]:
     """Counts only business days, if the SLA says so. Raises ValueError if it says so wrongly."""
     if not sla.custom:
         return lambda moment: now - moment
-    from dmesh_dagster.mesh.promises import calendar_of  # slow to import, and seldom needed
+    from dmesh_dagster.mesh.calendars import calendar_of  # loads pydantic, and is seldom needed
 
     calendar = calendar_of(sla)
     return lambda moment: calendar.elapsed(moment, now)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from dmesh_dagster.contracts.model import Contract
 from dmesh_dagster.engines.files import DataFile, find_files
@@ -13,7 +14,7 @@ from dmesh_dagster.mesh.locate import root_holding
 @dataclass(frozen=True)
 class OwnSource:
     files: Sequence[DataFile]
-    settings: dict[str, object]
+    settings: dict[str, Any]
 
     def complete(self, options: ReadOptions, files: Sequence[DataFile]) -> ReadOptions:
         """Fills in what was not given. Other files may be spelled in another way."""
