@@ -165,6 +165,17 @@ def test_a_table_outlives_its_partition_column_and_a_rollback_brings_it_back(fol
     assert shop.rows() == [(1, 1, date(2026, 3, 1))]
 
 
+def test_an_object_gains_a_field_in_place(folder):
+    def place(*names):
+        return column("place", "object", properties=[column(name) for name in names])
+
+    shop = events(folder, place("city"), mode="append")
+    ok(shop.load("id,amount,place", '1,1,"{""city"": ""Oslo""}"'))
+    shop.files.write(EVENTS_CONTRACT, contract(EVENTS, event_columns(place("zip", "city"))))
+    ok(shop.load("id,amount,place", '2,1,"{""city"": ""Rome"", ""zip"": ""00100""}"'))
+    assert shop.rows("place.city, place.zip") == [("Oslo", None), ("Rome", "00100")]
+
+
 def test_a_new_type_is_taken_only_if_no_published_value_changes(folder):
     def retype(physical):
         price = column("price", "number", physicalType=physical)

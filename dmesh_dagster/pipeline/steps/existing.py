@@ -82,12 +82,8 @@ def retyping_faults(load: Load) -> Iterator[Violation]:
         name = quote_name(column.name)
         back = f"TRY_CAST(TRY_CAST({name} AS {type}) AS {column.type})"
         if "STRUCT(" in type and load.ws.trino:  # it would match fields by position
-            message = (
-                f"On Trino, the fields of {column.name} can change only in a new major version."
-            )
-            yield load.violation("type", message)
-        elif "STRUCT(" in type:  # fields are matched by name, and may come and go
-            back = f"CASE WHEN TRY_CAST({name} AS {type}) IS NOT NULL THEN {name} END"
+            fixed = f"On Trino, the fields of {column.name} change only in a new major version."
+            yield load.violation("type", fixed)
         rows = stored_rows(previous.contents)
         (lost,) = one_row(
             load.con, f"SELECT count(*) FROM {rows} WHERE {back} IS DISTINCT FROM {name}"
