@@ -116,4 +116,4 @@ def _not_found(gate: Gate, what: str, name: str) -> DmeshError:
 
 def _not_theirs(name: str, word: Word, teams: set[str]) -> DmeshError:
     fix = f"Use --as with one of: {', '.join(sorted(teams))}." if teams else "Nobody needs to."
-    return DmeshError(f"{name} is not for {word.team} to mark as {word.answer}.", fix=fix)
+    return DmeshError(f"{word.team} cannot give the decision `{word.answer}` on {name}.", fix=fix)

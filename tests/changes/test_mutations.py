@@ -1,13 +1,14 @@
 """Random edits to a contract: each is classified, and a small bump changes no verdict on data."""
 
-from dataclasses import fields, is_dataclass, replace
+from copy import deepcopy
+from dataclasses import fields, is_dataclass
 from functools import reduce
 from operator import getitem
 from pathlib import Path
 
 import pytest
 import yaml
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dmesh_dagster.changes.diff import diff
@@ -19,10 +20,11 @@ from dmesh_dagster.engines.files import read_files
 from tests.support.changes import ORDERS, loaded
 from tests.support.meshes import NOW
 
+DELETED = object()
 OLD = loaded(ORDERS)
 DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 TREE = yaml.dump(yaml.safe_load(ORDERS), Dumper=DUMPER)
-VALUES = ("string", "number", "integer", "web", "warning", "In SEK.", "d", 0, 2, 99, True, False)
+VALUES = ("string", "number", "warning", "In SEK.", "d", 0, 99, False)
 KEYS = {
     **dict.fromkeys(("required", "unique", "primaryKey", "partitioned", "deprecated"), True),
     **dict.fromkeys(("description", "businessName", "physicalName", "id", "tenant"), "other"),
@@ -65,24 +67,47 @@ def contract_of(tree):
     return parse(yaml.dump(tree, Dumper=DUMPER), Path("orders.odcs.yaml")).contract
 
 
-@st.composite
-def mutants(draw, most):
-    tree = fresh()
-    for _ in range(draw(st.integers(1, most))):
-        *path, key = draw(st.sampled_from([p for p in paths(tree) if p != ("version",)]))
-        holder = reduce(getitem, path, tree)
-        if draw(st.integers(0, 4)) == 0:
-            del holder[key]
-        elif isinstance(holder[key], dict):
-            name = draw(st.sampled_from(sorted(KEYS)))
-            holder[key][name] = yaml.safe_load(yaml.safe_dump(KEYS[name]))
-        elif isinstance(holder[key], list):
-            holder[key] = draw(st.permutations(holder[key]))
+def edits_of(tree):
+    """Every single edit: a path, and what it is set to."""
+    for path in paths(tree):
+        value = reduce(getitem, path, tree)
+        if path == ("version",):
+            continue
+        yield path, DELETED
+        if isinstance(value, dict):
+            yield from (((*path, key), added) for key, added in KEYS.items())
         else:
-            holder[key] = draw(st.sampled_from(VALUES))
-    contract = contract_of(tree)
-    assume(contract is not None)
-    return contract
+            yield from (
+                (path, other) for other in ([value[::-1]] if isinstance(value, list) else VALUES)
+            )
+
+
+def mutant(*edits):
+    """None if an earlier edit removed what a later one needs, or the result is no contract."""
+    tree = fresh()
+    for (*path, key), value in edits:
+        try:
+            holder = reduce(getitem, path, tree)
+            if value is DELETED:
+                del holder[key]
+            else:
+                holder[key] = deepcopy(value)
+        except (LookupError, TypeError):
+            return None
+    return contract_of(tree)
+
+
+EDITS = list(edits_of(fresh()))
+COLUMN_EDITS = [
+    (p, v)
+    for p, v in EDITS
+    if p[:3] == ("schema", 0, "properties") and len(p) == 5 and p[4] in KEYS
+]
+
+
+def mutants(edits):
+    some = st.lists(st.sampled_from(edits), min_size=1, max_size=3)
+    return some.map(lambda chosen: mutant(*chosen)).filter(bool)
 
 
 def unordered(value):
@@ -94,12 +119,16 @@ def unordered(value):
     return value
 
 
-@settings(max_examples=200)
-@given(mutants(most=3))
-def test_every_difference_is_classified(new):
-    differs = unordered(new) != unordered(replace(OLD, version=new.version))
+def assert_classified(new):
+    differs = unordered(new) != unordered(OLD)
     assert bool(diff(OLD, new, NOW).changes) == differs
     assert bool(diff(new, OLD, NOW).changes) == differs
+
+
+@settings(max_examples=100)
+@given(mutants(EDITS))
+def test_every_difference_is_classified(new):
+    assert_classified(new)
 
 
 def test_no_written_value_is_lost_on_its_way_to_the_diff():
@@ -116,7 +145,7 @@ def test_no_written_value_is_lost_on_its_way_to_the_diff():
 
 
 @pytest.fixture(scope="module")
-def judge(tmp_path_factory):
+def assert_judged_as_before(tmp_path_factory):
     path = tmp_path_factory.mktemp("rows") / "orders.jsonl"
     path.write_text(ROWS)
 
@@ -125,13 +154,23 @@ def judge(tmp_path_factory):
         report = validate_batch(con, contract, table, read_files(con, [path], table), now=NOW)
         return {(v.column, v.rule, v.severity, v.count) for v in report.violations}
 
+    def check(new):
+        if diff(OLD, new, NOW).required_bump <= Bump.PATCH and new.table("orders") != OLD.tables[0]:
+            assert judge(new) == before
+
     with connect() as con:
-        yield judge, judge(OLD)
+        before = judge(OLD)
+        yield check
 
 
-@settings(max_examples=120)
-@given(new=mutants(most=2))
-def test_data_is_judged_as_before_under_a_patch(judge, new):
-    judge, before = judge
-    if diff(OLD, new, NOW).required_bump <= Bump.PATCH and new.table("orders") != OLD.tables[0]:
-        assert judge(new) == before
+@settings(max_examples=100)
+@given(new=mutants(COLUMN_EDITS))
+def test_data_is_judged_as_before_under_a_patch(assert_judged_as_before, new):
+    assert_judged_as_before(new)
+
+
+@pytest.mark.slow
+def test_both_hold_for_every_single_edit(assert_judged_as_before):
+    for new in filter(None, map(mutant, EDITS)):
+        assert_classified(new)
+        assert_judged_as_before(new)

@@ -85,6 +85,7 @@ def test_it_needs_no_production_and_clears_away_old_previews(repo, folder):
     ran, products = preview(repo)
     assert (ran.code, list(products), old.exists()) == (0, [SUBSCRIPTIONS, MRR], False)
     assert repo.open().versions() == {}
+    assert products[SUBSCRIPTIONS]["consumers"][0]["effect"] == "unknown"
 
 
 def test_a_mesh_on_trino_is_previewed_in_duckdb(repo, monkeypatch):

@@ -1,6 +1,5 @@
 """Builds a proposal and all that is downstream of it in a throwaway mesh."""
 
-import json
 import re
 import shutil
 import tempfile
@@ -9,12 +8,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from dmesh_dagster.changes.git import Files, Repository
 from dmesh_dagster.changes.lifecycle import earlier_major, is_draft
 from dmesh_dagster.checks.render import describe_violations
-from dmesh_dagster.contracts.elements import without
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.governance.registration import open_mesh
 from dmesh_dagster.mesh.files import MeshFiles
@@ -33,7 +30,7 @@ KEPT_FOR = timedelta(days=7)
 @dataclass(frozen=True)
 class Effect:
     consumer: Consumer
-    verdict: str  # fails, moves or unchanged
+    verdict: str  # fails, moves, unchanged, or unknown when nothing is served to compare with
     columns: tuple[str, ...] = ()  # that it uses, and that are gone or have moved
 
 
@@ -87,7 +84,7 @@ def changed_tables(mesh: Mesh, ref: str | None, now: datetime) -> list[str]:
 
 def preview(mesh: Mesh, keys: Collection[str], now: datetime) -> Preview:
     """Production is read and never opened for work, since that would apply this mesh to it."""
-    files = _files_to_try(mesh, keys)
+    files = _with_drafts_active(mesh, keys)
     proposed = open_mesh(mesh.root, now, files)
     for key in keys:
         if key not in proposed.products and key not in proposed.unregistered:
@@ -106,13 +103,10 @@ def preview(mesh: Mesh, keys: Collection[str], now: datetime) -> Preview:
     return Preview(folder, tuple(tried))
 
 
-def _files_to_try(mesh: Mesh, keys: Collection[str]) -> Files:
-    """The mesh's files, with these drafts made active."""
+def _with_drafts_active(mesh: Mesh, keys: Collection[str]) -> Files:
     found = MeshFiles(mesh.root)
     paths = (path for folder in ("", *found.folders) for path in found.under(folder))
     files = {_name(mesh, path): path.read_bytes() for path in paths}
-    if mesh.settings.engine.trino and mesh.file.document:  # a preview's SQL must suit DuckDB
-        files[_name(mesh, mesh.file.path)] = _without_engine(mesh.file.document.data)
     for product in mesh.unserved.values():
         contract = product.contract
         if product.key in keys and is_draft(contract):
@@ -121,12 +115,6 @@ def _files_to_try(mesh: Mesh, keys: Collection[str]) -> Files:
             lines[at] = re.sub(status, r"\1active", lines[at], count=1)
             files[_name(mesh, contract.place.file)] = "\n".join(lines).encode()
     return files
-
-
-def _without_engine(settings: Mapping[str, Any]) -> bytes:
-    overlays = settings.get("environments") or {}
-    environments = {name: without(each or {}, "engine") for name, each in overlays.items()}
-    return json.dumps(without(settings, "engine") | {"environments": environments}).encode()
 
 
 def _name(mesh: Mesh, path: Path) -> PurePosixPath:
@@ -203,6 +191,7 @@ def _effects(
         used = consumer.entry.columns
         felt = [move for move in moved if used is None or move.column in (None, *used)]
         gone = [move for move in felt if move.removes_column and consumer in own and against == key]
-        verdict = "fails" if gone or not built else "moves" if felt else "unchanged"
+        verdict = "moves" if felt else "unchanged" if against else "unknown"
+        verdict = "fails" if gone or not built else verdict
         columns = dict.fromkeys(move.column for move in gone or felt if move.column)
         yield Effect(consumer, verdict, tuple(columns))

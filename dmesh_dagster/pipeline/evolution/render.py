@@ -13,7 +13,12 @@ from dmesh_dagster.pipeline.evolution.figures import Move, Number
 from dmesh_dagster.pipeline.evolution.parity import ParityReport
 from dmesh_dagster.pipeline.evolution.preview import KEPT_FOR, Effect, Preview
 
-_EFFECTS = {"fails": "would fail", "moves": "would see figures move", "unchanged": "sees no change"}
+_EFFECTS = {
+    "fails": "would fail",
+    "moves": "would see figures move",
+    "unchanged": "would see no figure move",
+    "unknown": "is served nothing yet to compare with",
+}
 
 
 def describe_drift(drift: Drift, *, strict: bool) -> Iterator[str]:
