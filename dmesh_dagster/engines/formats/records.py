@@ -17,7 +17,14 @@ from dmesh_dagster.engines.formats.encoding import Text
 from dmesh_dagster.engines.formats.rows import MAX_ROW_BYTES, TOO_LONG, Rows
 from dmesh_dagster.engines.options import ReadOptions
 from dmesh_dagster.engines.sql import quote_files, quote_text
-from dmesh_dagster.engines.values.nested import exact_digits, json_text, member
+from dmesh_dagster.engines.values.nested import (
+    exact_digits,
+    is_wide,
+    json_text,
+    member,
+    path_to,
+    without_null,
+)
 from dmesh_dagster.errors import DmeshError
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -51,16 +58,24 @@ def read_records(con: Connection, text: Text, table: Table | None, options: Read
     )
     if layout != "array" and not folded_names(table) & set(map(fold, names)):
         rows = _unwrapped(con, rows, text)
-    found = match_columns(rows.names, table, text.file) if table else {}
-    types = {found.get(column.name): column.type for column in (table.columns if table else ())}
-    cells = [
-        member(exact_digits("json", types[index]) if index in types else "json", name)
-        for index, name in enumerate(rows.names)
-    ]
+    return _with_cells(rows, table, options)
+
+
+def _with_cells(rows: Rows, table: Table | None, options: ReadOptions) -> Rows:
+    """A record is parsed once for all its keys, and again only for a wide decimal."""
+    if not rows.names:
+        return rows
+    members = f"json_extract(json, [{', '.join(map(path_to, rows.names))}])"
+    relation = f"(SELECT json, {members} AS members FROM {rows.relation})"
+    cells = [without_null(f"members[{index + 1}]") for index in range(len(rows.names))]
+    found = match_columns(rows.names, table, rows.file) if table else {}
+    for column in table.columns if table else ():
+        if (index := found.get(column.name)) is not None and is_wide(column.type):
+            cells[index] = member(exact_digits("json", column.type), rows.names[index])
     if nulls := ", ".join(map(quote_text, options.nulls)):
         cells = [f"CASE WHEN {json_text(cell)} NOT IN ({nulls}) THEN {cell} END" for cell in cells]
     numeric = tuple(f"json_type({cell}) <> 'VARCHAR'" for cell in cells)
-    return replace(rows, cells=tuple(cells), numeric=numeric)
+    return replace(rows, relation=relation, cells=tuple(cells), numeric=numeric)
 
 
 def _keys(con: Connection, relation: str, text: Text) -> tuple[str, ...]:

@@ -15,10 +15,13 @@ _DOUBLE_DIGITS = 15
 
 def member(json: str, key: str) -> str:
     """The JSON under a key of any spelling; NULL when it is absent or null."""
-    path = '$."' + key.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    return without_null(f"json_extract({json}, {path_to(key)})")
+
+
+def path_to(key: str) -> str:
     if key in ("", "*"):  # a path cannot spell these, and a pointer can
-        path = f"/{key}"
-    return without_null(f"json_extract({json}, {quote_text(path)})")
+        return quote_text(f"/{key}")
+    return quote_text('$."' + key.replace("\\", "\\\\").replace('"', '\\"') + '"')
 
 
 def without_null(json: str) -> str:
@@ -32,16 +35,16 @@ def json_text(json: str) -> str:
 
 def exact_digits(json: str, type: DataType) -> str:
     """DuckDB reads a JSON fraction as a double. For a wider decimal, fractions become strings."""
-    if not _wide(type):
+    if not is_wide(type):
         return json
     token = r'("(?:[^"\\]|\\.)*")|(-?\d+\.\d+(?:[eE][+-]?\d+)?)'
     marked = rf"regexp_replace({json}::VARCHAR, '{token}', '\1' || chr(1) || '\2' || chr(1), 'g')"
     return f"""replace(replace({marked}, chr(1) || chr(1), ''), chr(1), '"')::JSON"""
 
 
-def _wide(type: DataType) -> bool:
+def is_wide(type: DataType) -> bool:
     parts = (part.type for part in (*type.fields, type.items) if part)
-    return (type.precision or 0) > _DOUBLE_DIGITS or any(map(_wide, parts))
+    return (type.precision or 0) > _DOUBLE_DIGITS or any(map(is_wide, parts))
 
 
 def json_field(json: str, type: DataType) -> Field:
