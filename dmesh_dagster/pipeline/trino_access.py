@@ -15,6 +15,7 @@ from dmesh_dagster.engines.trino.cluster import Cluster
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.governance.access import trino_condition, view_for
 from dmesh_dagster.mesh.model import Mesh, Product
+from dmesh_dagster.mesh.modes import RESERVED_COLUMNS
 from dmesh_dagster.mesh.settings.base import expand
 from dmesh_dagster.mesh.settings.engine import TrinoSettings
 from dmesh_dagster.pipeline import serving
@@ -22,7 +23,6 @@ from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.disk import write_whole
 from dmesh_dagster.storage.state.monitoring import last_mark, mark
 from dmesh_dagster.storage.state.reads import note_reads
-from dmesh_dagster.storage.versions import INGESTED_AT, PUBLISHED_AT
 
 Rule = dict[str, Any]
 
@@ -71,11 +71,13 @@ def _readers(ws: Workspace, product: Product, pipeline: str) -> Iterator[Rule]:
         earlier = serving.access_to(mesh, publication, team) if publication else access
         if not (access.allowed and team in mesh.teams):
             continue
-        shown = {*access.columns, *earlier.columns, INGESTED_AT, PUBLISHED_AT}
+        shown = {*access.columns, *earlier.columns}
         # A file's path holds the values that the table is partitioned by.
-        denied = [*sorted((declared | stored) - shown), *["$path"] * (team != product.team)]
+        denied = [*sorted(declared - shown), *["$path"] * (team != product.team)]
         columns: list[Rule] = [{"name": name.lower(), "allow": False} for name in denied]
-        masked = sorted(access.masked | earlier.masked)
+        # A column that has left the contract is masked, as denying it would deny SELECT * too.
+        dropped = stored - declared - shown - set(RESERVED_COLUMNS)
+        masked = sorted((access.masked | earlier.masked | dropped) - set(denied))
         columns += [{"name": name.lower(), "mask": "NULL"} for name in masked]
         rule: Rule = {
             "user": _any_of(_accounts(mesh, team)),

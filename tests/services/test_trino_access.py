@@ -77,6 +77,7 @@ def test_trino_enforces_the_registry(trino, mesh, dmesh):
     assert ask(trino, "billing", PROBE) == [(1,)]
     assert ask(trino, "finance", PROBE) == ask(trino, "finance.bi@example.com", PROBE) == [(0,)]
     assert ask(trino, "finance", f"SELECT count(*), count(email) FROM {TABLE}") == [(10, 0)]
+    assert "payer" not in str(ask(trino, "finance", f"SELECT * FROM {TABLE}"))
     assert ask(trino, "support", f"SELECT count(*), count(email) FROM {TABLE}") == [(3, 3)]
     refused = [
         ("support", f"SELECT status FROM {TABLE}"),
