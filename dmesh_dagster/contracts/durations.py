@@ -48,8 +48,16 @@ def parse_duration(text: str) -> timedelta | None:
         parts = [] if _PART.sub("", text) else _PART.findall(text)
     if not parts or any(unit not in _SECONDS for _, unit in parts):
         return None
-    seconds = sum(Decimal(number) * _SECONDS[unit] for number, unit in parts)
+    seconds = sum(_seconds(Decimal(number), _SECONDS[unit]) for number, unit in parts)
     return timedelta(seconds=float(seconds)) if seconds <= _LONGEST else None
+
+
+def _seconds(count: Decimal, unit: Decimal) -> Decimal:
+    """A month is 30 days, but twelve of them are a year, so that `84 months` is `7 y`."""
+    if unit not in (_SECONDS["month"], _SECONDS["quarter"]):
+        return count * unit
+    years, rest = divmod(count * unit, 12 * _SECONDS["month"])
+    return years * _SECONDS["year"] + rest
 
 
 def show_duration(duration: timedelta) -> str:
