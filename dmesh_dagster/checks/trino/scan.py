@@ -35,6 +35,7 @@ class ClusterScan:
 
     def save_bad_rows(self, rules: Sequence[RowRule], file: Path) -> None:
         """As Parquet, with every cell as text."""
+        rules = sorted(rules, key=reason)
         reasons = (f"if(broken{n}, {quote_text(reason(rule))})" for n, rule in enumerate(rules))
         cells = "".join(f"{text_of(field)}, " for field in self._batch.fields.values())
         bad = " OR ".join(f"broken{n}" for n in range(len(rules)))
