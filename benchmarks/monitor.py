@@ -65,13 +65,14 @@ def prepare(folder: Path) -> None:
             )
             update = {"version": version, "contract": product.contract.text}
             published.save(connection, real.model_copy(update=update))
-        add_day(connection, list(ws.mesh.products), START - timedelta(days=1))
+        for day in (2, 1):  # a volume SLA needs two loads
+            add_day(connection, list(ws.mesh.products), START - timedelta(days=day))
     ws.refresh_views()
     while any(not each.basis for each in monitor_pass(ws, START).measurements):
         pass
     with ws.state.connect() as connection:
-        connection.exec_driver_sql("VACUUM INTO ?", (str(folder / "1.sqlite"),))
-        for day in range(365, 1, -1):
+        connection.exec_driver_sql("VACUUM INTO ?", (str(folder / "2.sqlite"),))
+        for day in range(365, 2, -1):
             add_day(connection, list(ws.mesh.products), START - timedelta(days=day))
         connection.commit()
         connection.exec_driver_sql("VACUUM INTO ?", (str(folder / "365.sqlite"),))
@@ -121,17 +122,21 @@ def main() -> None:
     shutil.rmtree(work_folder("monitor"))
     folder, commands = work_folder("monitor"), {}
     subprocess.run([sys.executable, "-m", __spec__.name, folder], check=True)
-    for days in (1, 365):
+    for days in (2, 365):
         for name, (later, command, code) in PASSES.items():
             arguments = [DMESH, command, "--now", (START + later).isoformat()]
-            says = f"Open incidents: {code * PRODUCTS:,}." if command == "monitor" else "1,000 ok"
+            says = (
+                f"Open incidents: {code * PRODUCTS:,}."
+                if command == "monitor"
+                else f"{PRODUCTS:,} ok"
+            )
             commands[f"{name}, {days} d"] = Command(
                 arguments, folder, code, says, prepare=partial(restore, folder, days)
             )
     measured = compare(commands)
     rows = []
     for name in PASSES:
-        new, old = (measured[f"{name}, {days} d"].seconds for days in (1, 365))
+        new, old = (measured[f"{name}, {days} d"].seconds for days in (2, 365))
         rows.append([name, f"{new:.1f}", f"{old:.1f}", f"{old / new:.2f}", f"{old / 60:.0%}"])
     print_table(
         ["Whole process", "Seconds, new", "After a year", "Ratio", "Of the 60 s limit"], rows

@@ -1,3 +1,5 @@
+import pytest
+
 from dmesh_dagster.alerts.installation import check_installation
 from dmesh_dagster.pipeline.workspace import Workspace
 from tests.support.inboxes import free_port, mail_server
@@ -23,6 +25,7 @@ def test_a_sound_installation_has_nothing_to_fix_and_nothing_is_sent(mesh, watch
     assert SUBSCRIPTIONS in faults(watch.open())["tables"]
 
 
+@pytest.mark.slow
 def test_every_fault_is_found_in_one_go(mesh, dmesh):
     (mesh.root / "../subscriptions.csv").unlink()
     smtp = {"host": "127.0.0.1", "port": free_port(), "from": "dmesh@example.com"}

@@ -47,6 +47,7 @@ def test_every_run_is_described_with_no_value_from_the_data(mesh, watch, inbox):
 
 
 @pytest.mark.parametrize("fault", ["HTTP 503", "could not be reached", "not installed"])
+@pytest.mark.slow
 def test_a_collector_that_is_down_is_visible_and_loses_nothing(
     watch, inbox, dmesh, monkeypatch, fault
 ):

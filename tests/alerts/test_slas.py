@@ -68,12 +68,14 @@ def test_a_job_that_succeeds_on_stale_data_is_a_breach_and_the_future_is_not_fre
         ),
     ],
 )
+@pytest.mark.slow
 def test_age_is_taken_in_the_declared_zone(plant, time, cell, hours):
     plant.define(sla("latency", 2, "d", "at"), time=time)
     plant.load(f"a,{cell},1")
     assert plant.sla("latency_at").value == hours * 3600
 
 
+@pytest.mark.slow
 def test_a_weekday_feed_breaches_on_monday_and_not_at_the_weekend(plant):
     deadline = sla("timeOfAvailability", "07:00 Europe/Stockholm", businessDays=True)
     plant.define(sla("latency", 26, "h", businessDays=True), deadline)
@@ -86,6 +88,7 @@ def test_a_weekday_feed_breaches_on_monday_and_not_at_the_weekend(plant):
     assert plant.load("a,2026-03-27T01:00:00Z,1", days=28) == {}
 
 
+@pytest.mark.slow
 def test_a_deadline_with_an_element_needs_the_last_business_days_rows(plant):
     plant.define(LATENCY, sla("timeOfAvailability", "10:00", element="at", businessDays=True))
     plant.load("a,2026-02-26T23:00:00Z,1")
@@ -127,6 +130,7 @@ def test_reconciliation_catches_a_transform_that_drops_valid_rows(mesh, watch, i
     assert not watch.monitor(hours=9).open  # the source moving on is not a fault of the load
 
 
+@pytest.mark.slow
 def test_reconciliation_has_a_cadence_of_its_own_and_hides_sensitive_figures(plant):
     agreement = sla("correctness", 1, "percent", "kwh", aggregate="max")
     monitoring = {"reconcile": {"every": "6h"}}
@@ -141,6 +145,7 @@ def test_reconciliation_has_a_cadence_of_its_own_and_hides_sensitive_figures(pla
     assert detail.startswith("max(kwh) differs from the source's by 12.5%. The contract")
 
 
+@pytest.mark.slow
 def test_a_refused_batch_is_not_also_a_reconciliation_breach(plant):
     plant.define(LATENCY, sla("correctness", 1, "percent"))
     plant.write("a,2026-03-02T01:00:00Z,1")
@@ -149,6 +154,7 @@ def test_a_refused_batch_is_not_also_a_reconciliation_breach(plant):
     assert [incident.cause for incident in plant.monitor().open] == ["refused"]
 
 
+@pytest.mark.slow
 def test_an_observed_table_is_probed_where_it_is(plant, inbox):
     plant.define(sla("latency", 6, "h", "at"), sla("availability", 99, "percent"))
     plant.mesh.configure(READINGS, **{"from": None, "observe": "readings"})
@@ -181,6 +187,7 @@ def test_the_age_of_a_sensitive_time_is_not_shown(plant, inbox):
         ("select 1 as row_count from range(2)", "must return one row"),
     ],
 )
+@pytest.mark.slow
 def test_a_reconciliation_that_cannot_run_is_never_a_pass(plant, query, why):
     settings = {"monitoring": {"reconcile": {"query": query}}}
     plant.define(LATENCY, sla("correctness", 1, "percent"), settings=settings)

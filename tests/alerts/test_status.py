@@ -1,5 +1,7 @@
 import subprocess
 
+import pytest
+
 from tests.support.meshes import MRR, SUBSCRIPTIONS
 from tests.support.monitoring import now_option
 
@@ -24,6 +26,7 @@ def test_status_shows_what_is_served_what_is_wrong_and_what_only_warns(mesh, wat
     assert MRR in dmesh("status", "finance.mrr").err
 
 
+@pytest.mark.slow
 def test_status_tells_the_live_commit_from_the_one_here(mesh, watch, dmesh, monkeypatch):
     def git(*arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]

@@ -58,6 +58,7 @@ def test_incident_figures(watch, dmesh):
     }
 
 
+@pytest.mark.slow
 def test_launch_changes_use_and_cost(watch, dmesh):
     mesh = watch.mesh
     mesh.update("mesh.yaml", costs={"storage_gb_month": 1e9, "compute_hour": 2})
