@@ -20,7 +20,14 @@ _REWRITES: dict[type[exp.Expr], Callable[[str], str]] = {
     exp.Cast: str,
     exp.Paren: str,
 }
-_COMPARISONS = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.In)
+# These give the value of one of the rows, as it is.
+_PICKS = (
+    *(exp.AnyValue, exp.ArgMax, exp.ArgMin, exp.First, exp.Last, exp.Max, exp.Min, exp.Mode),
+    *(exp.FirstValue, exp.LastValue, exp.NthValue, exp.Lag, exp.Lead),
+    *(exp.Window, exp.Filter, exp.IgnoreNulls, exp.Order),
+)
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.In, exp.ArrayContains)
+_PATTERNS = (exp.Like, exp.ILike)
 
 
 @dataclass(frozen=True)
@@ -137,18 +144,15 @@ class EnumUses:
             parts = {self._holds(part, origins, value) for part in condition.flatten()}
             return deciding if deciding in parts else None if None in parts else not deciding
         if test := self._test(condition):
-            negated = isinstance(condition, exp.NEQ | exp.NullSafeNEQ)
+            negated = isinstance(condition, exp.NEQ | exp.NullSafeNEQ) or _negated(condition)
             return test.names(value) != negated if test.operand.origins == origins else None
         if isinstance(condition, exp.Paren | exp.Not):
             inner = self._holds(condition.this, origins, value)
             return None if inner is None else inner != isinstance(condition, exp.Not)
-        if not isinstance(condition, exp.Is | exp.Like | exp.ILike):
+        if not (isinstance(condition, exp.Is) and isinstance(condition.expression, exp.Null)):
             return None
         operand = self._operand(condition.this)
-        if operand is None or operand.origins != origins:
-            return None
-        holds = _matches(condition, operand.seen_as[value])
-        return None if holds is None else holds != bool(condition.args.get("negate"))
+        return _negated(condition) if operand and operand.origins == origins else None
 
     def _tests(self, node: exp.Expr) -> Iterator[_Test]:
         return filter(None, map(self._test, node.walk(bfs=False)))
@@ -158,7 +162,9 @@ class EnumUses:
         if head := _case_head(node):
             sides = [head, node]
         elif isinstance(node, _COMPARISONS):
-            sides = list(node.iter_expressions())
+            sides = list(_sides(node))
+        elif isinstance(node, _PATTERNS) and not isinstance(node.parent, exp.Escape):
+            sides = [node.this, node.expression] if node.expression.is_string else []
         else:
             return None
         literals = [side for side in sides if side.is_string or side.is_number]
@@ -167,15 +173,39 @@ class EnumUses:
         return _Test(operand, literals) if operand else None
 
     def _operand(self, node: exp.Expr) -> _Operand | None:
-        if (rewrite := _REWRITES.get(type(node))) and (inner := self._operand(node.this)):
-            seen_as = {value: rewrite(seen) for value, seen in inner.seen_as.items()}
-            if_null = (*inner.if_null, *(other.name for other in node.expressions))
-            return replace(inner, seen_as=seen_as, if_null=tuple(map(rewrite, if_null)))
+        if rewrite := _REWRITES.get(type(node), str if isinstance(node, _PICKS) else None):
+            return self._rewritten(node, rewrite)
         value = self._trace.value(node)
+        if isinstance(node, exp.Column) and value.formula:  # made in a CTE, or under an alias
+            inner = self._operand(value.formula)
+            return inner and replace(inner, filters=inner.filters | value.filters)
         if not value.copied or not value.copied <= self._enums.keys():
             return None
         allowed = (str(v) for origin in sorted(value.copied) for v in self._enums[origin])
         return _Operand(value.copied, {text: text for text in allowed}, value.filters)
+
+    def _rewritten(self, node: exp.Expr, rewrite: Callable[[str], str]) -> _Operand | None:
+        if (inner := self._operand(node.this)) is None:
+            return None
+        if_null = list(inner.if_null)
+        others = node.expressions if isinstance(node, exp.Coalesce) else [node.args.get("default")]
+        for other in filter(None, others):
+            if other.is_string or other.is_number:
+                if_null.append(other.name)
+            elif not self._trace.value(other).origins <= inner.origins:
+                return None  # it may hold any value of another column
+        seen_as = {value: rewrite(seen) for value, seen in inner.seen_as.items()}
+        return replace(inner, seen_as=seen_as, if_null=tuple(map(rewrite, if_null)))
+
+
+def _sides(comparison: exp.Expr) -> Iterator[exp.Expr]:
+    """What it compares, taken out of brackets and lists."""
+    for side in comparison.iter_expressions():
+        yield from _sides(side) if isinstance(side, exp.Paren | exp.Any | exp.Array) else [side]
+
+
+def _negated(condition: exp.Expr) -> bool:
+    return bool(condition.args.get("negate"))
 
 
 def _case_head(node: exp.Expr) -> exp.Expr | None:
@@ -188,19 +218,13 @@ def _case_head(node: exp.Expr) -> exp.Expr | None:
 
 
 def _equal(value: str, literal: exp.Expr) -> bool:
+    if isinstance(literal.parent, _PATTERNS):
+        pattern = re.sub("%+", ".*", re.escape(literal.name)).replace("_", ".")
+        flags = re.IGNORECASE if isinstance(literal.parent, exp.ILike) else re.NOFLAG
+        return bool(re.fullmatch(pattern, value, flags))
     if literal.is_string:
         return value == literal.name
     try:
         return Decimal(value) == Decimal(literal.sql())
     except InvalidOperation:
         return False
-
-
-def _matches(condition: exp.Expr, value: str) -> bool | None:
-    if isinstance(condition.expression, exp.Null):
-        return False
-    if not condition.expression.is_string:
-        return None
-    pattern = re.sub("%+", ".*", re.escape(condition.expression.name)).replace("_", ".")
-    flags = re.IGNORECASE if isinstance(condition, exp.ILike) else re.NOFLAG
-    return bool(re.fullmatch(pattern, value, flags))

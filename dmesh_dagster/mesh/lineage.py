@@ -73,6 +73,8 @@ class Trace:
             relation = self._table(node, scope)
         elif isinstance(node, exp.Subquery | exp.Lateral | exp.Pivot):
             relation = self._relation(node.this, scope)
+        elif isinstance(node, exp.Summarize):
+            relation = Relation(unnamed=self._relation(node.this, scope).row)
         else:
             parts = [part for part in node.iter_expressions() if part.arg_key != "joins"]
             relation = Relation(unnamed=Value.computed(self._value(part, scope) for part in parts))
@@ -205,7 +207,8 @@ class Trace:
                 Value() if isinstance(node.parent, exp.Count) else self._several(node, scope).row
             )
         else:
-            value = Value.computed([self._value(part, scope) for part in _operands(node)])
+            parts = [self._value(part, scope) for part in _operands(node)]
+            value = replace(Value.computed(parts), formula=node)
         if _shows_no_value(node):
             value = Value(value.origins)
         self._values[id(node)] = value

@@ -1,7 +1,7 @@
 """What a value, and each column of a relation, is made from."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
@@ -16,6 +16,7 @@ class Value:
     revealed: frozenset[Origin] = frozenset()  # those that are more than counted
     copied: frozenset[Origin] = frozenset()  # those that it equals, if it is only ever a copy
     filters: frozenset[exp.Expr] = frozenset()  # the WHERE conditions that its rows have met
+    formula: exp.Expr | None = field(default=None, compare=False)  # if it is one expression's
 
     @staticmethod
     def of(table: str, column: str) -> "Value":
@@ -37,7 +38,7 @@ class Value:
 
     @staticmethod
     def computed(values: Iterable["Value"]) -> "Value":
-        return replace(Value.either(list(values)), copied=frozenset())
+        return replace(Value.either(list(values)), copied=frozenset(), formula=None)
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,11 @@ class Relation:
 
     def guess(self, name: str) -> list[Value]:
         guesses = [Value.of(table, name) for table in self.open_tables]
-        return [*guesses, self.unnamed] if self.unnamed else guesses
+        if self.unnamed is None:
+            return guesses
+        # Columns that come through `*` or COLUMNS(…) keep their names.
+        shown = frozenset((table, name if c == "*" else c) for table, c in self.unnamed.revealed)
+        return [*guesses, replace(self.unnamed, revealed=shown)]
 
     def column(self, name: str) -> Value:
         return Value.either(self.named(name) or self.guess(name))

@@ -41,7 +41,20 @@ def uses(sql):
         ("select status as s, case s when 'A' then 1 end from d.s", "BC"),
         ("select 1 from d.s where case status when 'A' then true end", "BC"),
         ("select case status when 'A' then 1 end from d.s where status <> 'C'", "B"),
+        ("case when status like 'A%' then 1 end", "BC"),
+        ("case when (status) = ('A') or status = any(['B']) then 1 end", "C"),
+        ("case when list_contains(['A', 'C'], status) then 1 end", "B"),
+        ("select case s when 'a' then 1 end from (select lower(trim(status)) s from d.s)", "BC"),
+        ("select case s when 'A' then 1 end from (select arg_max(status, cents) s from d.s)", "BC"),
+        ("select case s when 'A' then 1 end from (select any_value(status) s from d.s)", "BC"),
+        ("select case s when 'A' then 1 end from (select lag(status) over () s from d.s)", "BC"),
+        (
+            "with a as (select coalesce(status, 'A') s from d.s where status <> 'C') "
+            "select case s when 'A' then 1 end from a",
+            "B",
+        ),
         # Nothing is dropped in silence below.
+        ("case when status not like 'A%' then 1 end", ""),
         ("case status when 'A' then 1 when 'B' then 2 when 'C' then null end", ""),
         ("case status when 'A' then 1 else error('unknown: ' || status) end", ""),
         ("case status when 'A' then 'active' else status end", ""),
@@ -73,6 +86,10 @@ def test_the_values_that_a_case_has_no_branch_for(sql, dropped):
         ("lower(status) = 'A'", ["'A'"]),
         ("lower(status) = 'a' and tier = 1.0 and tier = '2' and cents = 7", []),
         ("coalesce(status, 'none') = 'none'", []),
+        ("coalesce(status, cents) = 'none'", []),
+        ("lag(status, 1, 'none') over () = 'none'", []),
+        ("select 1 from (select lower(status) s from d.s) where s in ('a', 'B')", ["'B'"]),
+        ("status like 'a%' or status ilike 'b%' or status like 'C!%' escape '!'", ["'a%'"]),
     ],
 )
 def test_literals_that_the_enum_lacks(sql, strays):

@@ -7,6 +7,7 @@ from tests.support.meshes import SUBSCRIPTIONS, SUBSCRIPTIONS_CONTRACT, billing_
 
 ALL = ("id", "status", "cents", "email")
 CONTACTS = "billing.contacts_v1"
+TWICE = "from source.subscriptions union all from source.subscriptions"
 CERTAIN = """email Email e_mail customerEmail EMAIL_ADDRESS email_2 email_work user_email_addr phone
 phoneNumber mobile_phone home_phone telephone mobile_number address street_address addressLine1
 address_line_2 billing_address date_of_birth birthDate DOB birthday ssn social_security_number
@@ -71,6 +72,12 @@ def test_a_classification_is_needed_at_any_depth(mesh, declared, rules):
         ({"sql": f"select status as handle from {SUBSCRIPTIONS} where email > ''"}, {}, True),
         ({"sql": "select email as handle from source.subscriptions"}, {}, False),
         ({"sql": "select status as handle from source.subscriptions"}, {}, True),
+        ({"sql": "select to_json(s) as handle from source.subscriptions s"}, {}, False),
+        ({"sql": "select handle from source.subscriptions s(a, b, c, handle)"}, {}, False),
+        ({"sql": "select * from source.subscriptions"}, {}, True),
+        ({"sql": f"select status as handle from ({TWICE})"}, {}, True),
+        ({"sql": f"select email as handle from ({TWICE})"}, {}, False),
+        ({"sql": f"select min as handle from (summarize {SUBSCRIPTIONS})"}, {}, False),
         ({"python": "", "settings": {"inputs": [SUBSCRIPTIONS]}}, {}, False),
     ],
 )

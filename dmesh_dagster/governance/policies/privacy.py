@@ -57,7 +57,7 @@ def possible_personal_data(product: Product, context: Context) -> Iterator[Miss]
 def inherited_classification(product: Product, context: Context) -> Iterator[Miss]:
     for column in product.table.columns:
         made_from = () if column.sensitive else _revealed(product, column, context)
-        named = {_sensitive(product, column, origin, context) for origin in made_from}
+        named = {_sensitive(product, origin, context) for origin in made_from}
         if origins := sorted(filter(None, named)):
             why = " (a Python transform may use any)" * isinstance(product.build, PythonBuild)
             yield Miss(
@@ -78,14 +78,17 @@ def _revealed(product: Product, column: Column, context: Context) -> Iterable[Or
     return [*inputs, *((f"source.{source}".lower(), name) for source in product.sources)]
 
 
-def _sensitive(product: Product, column: Column, origin: Origin, context: Context) -> str | None:
+def _sensitive(product: Product, origin: Origin, context: Context) -> str | None:
     """The full name of the sensitive column that the origin is, or is loaded into."""
     table, name = origin
     if other := context.mesh.declared(table):
         found = other.table.column(name)
         return f"{table}.{name}" if found and found.sensitive else None
-    name = column.name.lower() if name == "*" else name
-    return context.sensitive_sources.get((product.domain, table, name))
+    sensitive = context.sensitive_sources
+    if name != "*":
+        return sensitive.get((product.domain, table, name))
+    # A whole row of a source, or one of its columns by position, may hold any of them.
+    return next((full for at, full in sensitive.items() if at[:2] == (product.domain, table)), None)
 
 
 def _seen(product: Product, origin: Origin, context: Context) -> bool:
