@@ -47,6 +47,8 @@ def test_the_example_has_three_key_spaces_and_a_core_entity():
         ("shop.orders_v1", [column("customer_id")], False),
         ("shop.orders_v1", [column("memberId")], False),
         ("shop.orders_v1", [column("customer_key")], False),
+        ("shop.orders_v1", [column("stripe_customer_id")], False),
+        ("shop.orders_v1", [column("crew_member_id")], True),
         ("shop.orders_v1", [column("member_id"), column("customer_id", "integer")], True),
         ("shop.orders_v1", [column("member_id", **custom(entityKey="none"))], True),
         (

@@ -55,7 +55,9 @@ def _local_key(product: Product, name: str, entity: EntitySettings) -> Column | 
     terms = {"_".join(words(term)) for term in (name, *entity.synonyms)}
     about = "_".join(words(product.table.name)) in terms | {f"{term}s" for term in terms}
     for column in product.table.columns:
-        identifies = key_stem(column.name) in terms
+        stem = key_stem(column.name) or ""
+        # A synonym is too weak after a prefix: `bank_account_id` is no customer's.
+        identifies = stem in terms or stem.endswith("_".join(("", *words(name))))
         is_key = about and product.table.primary_key == (column.name,)
         if (identifies or is_key) and KEY_PROPERTY not in column.custom:
             return column
