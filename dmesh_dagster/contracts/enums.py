@@ -21,6 +21,7 @@ from dmesh_dagster.contracts.quality import NONE_ALLOWED, typed_values
 from dmesh_dagster.contracts.values import read_value
 
 _AT_MOST_NONE = (Threshold(Operator.AT_MOST, Decimal(0)),)
+_UNDER_ONE = (Threshold(Operator.LESS, Decimal(1)),)
 
 
 def read_enum(
@@ -87,11 +88,12 @@ def _is_stray(item: object) -> bool:
 
 
 def _is_enum(rule: QualityRule) -> bool:
+    under_one_row = rule.thresholds == _UNDER_ONE and not rule.percent
     return (
         rule.valid_values is not None
         and rule.pattern is None
         and rule.severity is Severity.ERROR
-        and rule.thresholds in (NONE_ALLOWED, _AT_MOST_NONE)
+        and (under_one_row or rule.thresholds in (NONE_ALLOWED, _AT_MOST_NONE))
     )
 
 

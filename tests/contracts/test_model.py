@@ -21,6 +21,7 @@ OPTIONS = "logicalTypeOptions"
         (ENUM, "customProperties: [{property: enum, value: [A, NO]}]"),
         (ENUM, """customProperties: [{property: enum, value: '["A", "NO"]'}]"""),
         (ENUM, "quality: [{rule: validValues, validValues: [A, NO]}]"),
+        (ENUM, "quality: [{rule: validValues, validValues: [A, NO], mustBeLessThan: 1}]"),
         (ENUM, "quality: [{metric: invalidValues, arguments: {validValues: [A, NO]}, mustBe: 0}]"),
         ("quality: [{metric: duplicateValues, mustBe: 0}]", "quality: {rule: duplicateCount}"),
         (
