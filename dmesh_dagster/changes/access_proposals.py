@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from dmesh_dagster.changes.change import Change, Spot
+from dmesh_dagster.changes.compare.prose import wording
 from dmesh_dagster.changes.decisions import AUTHORITY
 from dmesh_dagster.changes.diff import ranked
 from dmesh_dagster.changes.proposal import Need, Proposal, Role
@@ -12,7 +13,7 @@ from dmesh_dagster.changes.rules import Rule
 from dmesh_dagster.governance.access import grant_for
 from dmesh_dagster.governance.policies import POLICIES
 from dmesh_dagster.governance.policy import Context, Miss
-from dmesh_dagster.mesh.model import Consumer, Mesh, Product
+from dmesh_dagster.mesh.model import Consumer, Mesh, Product, SourceBuild
 
 
 def access_proposals(base: Mesh, head: Mesh, now: datetime) -> Iterator[Proposal]:
@@ -32,7 +33,11 @@ def access_proposals(base: Mesh, head: Mesh, now: datetime) -> Iterator[Proposal
         key, owner = product.key, owner_of(product.key)
         for change in _entries(base, head, product, owner):
             yield proposal(key, change, (owner, Role.PRODUCER))
-        for change in (*_grants(base, head, product), *_relabelled(before, after, key)):
+        for change in (
+            *_grants(base, head, product),
+            *_relabelled(before, after, key),
+            *_reloaded(before, after, product),
+        ):
             yield proposal(key, change, privacy)
         for version in sorted(_rechecks(head, key) - _rechecks(base, key)):
             platform = platform_of(base.settings), Role.PLATFORM
@@ -64,7 +69,7 @@ def _entries(base: Mesh, head: Mesh, product: Product, owner: str) -> Iterator[C
         old, new = before.get(team), after.get(team)
         spot = Spot(product.key, (new or before[team]).place)
         if new and (wider := _widening(old, new)):
-            asked = team, new.entry.purpose, new.entry.columns and set(new.entry.columns)
+            asked = team, wording(new.entry.purpose), new.entry.columns and set(new.entry.columns)
             yield spot.found(Rule.CONSUMER_WIDENED, f"{team} asks {wider}", *asked)
         elif old and (new is None or _widening(new, old)):
             message = f"{team} reads fewer columns" if new else f"{team} no longer reads it"
@@ -74,7 +79,7 @@ def _entries(base: Mesh, head: Mesh, product: Product, owner: str) -> Iterator[C
 def _widening(old: Consumer | None, new: Consumer) -> str | None:
     wanted, purpose = new.entry.columns, new.entry.purpose
     columns = "every column" if wanted is None else ", ".join(wanted)
-    if old is None or old.entry.purpose.split() != purpose.split():
+    if old is None or wording(old.entry.purpose) != wording(purpose):
         return f"to read {columns}, for: {purpose}"
     if (had := old.entry.columns) is None:
         return None
@@ -116,6 +121,27 @@ def _relabelled(base: Context, head: Context, key: str) -> Iterator[Change]:
                 fact = miss.message.partition(". ")[0]
                 message = f"{fact}, but is not classified so"
                 yield Spot(key, miss.place).found(Rule.RELABELLED, message, fact)
+
+
+def _reloaded(base: Context, head: Context, product: Product) -> Iterator[Change]:
+    """A source's column that one product calls sensitive, newly published by another as not."""
+    build, old = product.build, base.mesh.products.get(product.key)
+    if not (isinstance(build, SourceBuild) and product.served):
+        return
+    same_source = old and isinstance(old.build, SourceBuild) and old.build.name == build.name
+    for column in product.table.columns:
+        if column.sensitive or not column.classification:  # the policy minds one with no label
+            continue
+        if (
+            old and same_source and old.table.column(column.name)
+        ):  # and the diff, one that was there
+            continue
+        read = product.domain, f"source.{build.name}".lower(), column.name.lower()
+        if other := base.sensitive_sources.get(read) or head.sensitive_sources.get(read):
+            message = f"{column.name} is {column.classification}, though {other} is sensitive"
+            yield Spot(product.key, column.place).found(
+                Rule.RELABELLED, message, read, column.classification
+            )
 
 
 def _exceptions(base: Mesh, head: Mesh) -> Iterator[tuple[Change, str]]:

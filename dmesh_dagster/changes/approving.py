@@ -116,4 +116,6 @@ def _not_found(gate: Gate, what: str, name: str) -> DmeshError:
 
 def _not_theirs(name: str, word: Word, teams: set[str]) -> DmeshError:
     fix = f"Use --as with one of: {', '.join(sorted(teams))}." if teams else "Nobody needs to."
+    if teams and (word.team, word.answer) == (AUTHORITY, Answer.APPROVED):
+        fix += " The authority decides after the deadline that --request sets, or by --waive-until."
     return DmeshError(f"{word.team} cannot give the decision `{word.answer}` on {name}.", fix=fix)

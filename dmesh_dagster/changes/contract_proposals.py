@@ -1,63 +1,25 @@
-"""Pairs the contracts of two meshes, wherever their files are, and says what changed in each."""
+"""Says what changed in each contract between two meshes."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 
 from dmesh_dagster.changes import lifecycle
 from dmesh_dagster.changes.change import Change, Spot
 from dmesh_dagster.changes.compare.contracts import compare_contracts
-from dmesh_dagster.changes.compare.elements import pair
 from dmesh_dagster.changes.diff import classify, ranked
 from dmesh_dagster.changes.impact import consumers_reached, with_core
+from dmesh_dagster.changes.pairing import Declared, pair_contracts
 from dmesh_dagster.changes.proposal import Proposal
 from dmesh_dagster.changes.rules import Rule
 from dmesh_dagster.contracts.findings import Place
-from dmesh_dagster.contracts.model import Contract
 from dmesh_dagster.mesh.entities import core_columns
-from dmesh_dagster.mesh.model import Mesh, Product, Unregistered
-
-
-@dataclass(frozen=True)
-class Declared:
-    """A contract, with the product of each of its tables."""
-
-    products: tuple[Product, ...]
-
-    @property
-    def contract(self) -> Contract:
-        return self.products[0].contract
-
-    @property
-    def key(self) -> str:
-        return self.products[0].key
-
-    @property
-    def major(self) -> int:
-        return lifecycle.family_of(self.key)[1]
-
-    @property
-    def families(self) -> set[str]:
-        """What stays the same from one major to the next."""
-        return {f"id:{self.contract.id}", *(lifecycle.family_of(p.key)[0] for p in self.products)}
-
-
-def declared(mesh: Mesh) -> list[Declared]:
-    by_file: dict[Path, list[Product]] = {}
-    for product in sorted(mesh.all_declared(), key=lambda product: product.key):
-        by_file.setdefault(product.contract.place.file, []).append(product)
-    return [Declared(tuple(products)) for products in by_file.values()]
+from dmesh_dagster.mesh.model import Mesh, Unregistered
 
 
 def contract_proposals(base: Mesh, head: Mesh, now: datetime) -> Iterator[Proposal]:
-    keys = (
-        lambda d: d.key,
-        lambda d: (d.contract.id, d.major),
-        lambda d: (d.contract.place.file, d.major),
-    )
-    pairs = pair(declared(base), declared(head), *keys)
+    pairs = pair_contracts(base, head)
     served: dict[str, list[tuple[Declared, Declared | None]]] = {}
     for old, new in pairs:
         if old and lifecycle.is_served(old.contract):
@@ -82,6 +44,15 @@ def contract_proposals(base: Mesh, head: Mesh, now: datetime) -> Iterator[Propos
 
 def _is_new(old: Declared | None) -> bool:
     return old is None or lifecycle.is_draft(old.contract)
+
+
+def _unbuilt(old: Declared, new: Declared) -> Iterator[Change]:
+    """How a table is built is its producer's business, but not whether it is."""
+    built = {product.key for product in old.products if product.served and product.build}
+    for product in new.products:
+        if product.key in built and product.served and product.build is None:
+            spot = lifecycle.spot_of(old.contract).inside(product.table.name, product.table.place)
+            yield spot.found(Rule.BUILD_REMOVED, "dmesh no longer builds it, so it would go stale")
 
 
 def _unreadable(mesh: Mesh) -> list[Unregistered]:
@@ -118,11 +89,11 @@ class _Comparison:
         if before.domain is None or after.domain is None:  # and the domain is its folder
             before = replace(before, domain=old.products[0].domain)
             after = replace(after, domain=new.products[0].domain)
+        changes = [*_unbuilt(old, new)]
         if before != after:
-            changes = classify(before, after, self.now, self.base.settings.changes)
-            proposal = self._proposal(old, new, changes)
-            if proposal.changes or before.version != after.version:
-                yield proposal
+            changes += classify(before, after, self.now, self.base.settings.changes)
+        if changes or before.version != after.version:
+            yield self._proposal(old, new, changes)
 
     def deleted(self, old: Declared) -> Iterator[Proposal]:
         if lifecycle.is_served(old.contract):

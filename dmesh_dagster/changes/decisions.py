@@ -19,7 +19,9 @@ from dmesh_dagster.mesh.settings.base import Settings
 FOLDER = "approvals"
 AUTHORITY = "authority"  # stands where a team's name would
 
-_Moment = Annotated[datetime, AfterValidator(lambda t: t if t.tzinfo else t.replace(tzinfo=UTC))]
+_Moment = Annotated[
+    datetime, AfterValidator(lambda t: t.astimezone(UTC) if t.tzinfo else t.replace(tzinfo=UTC))
+]
 
 
 class Answer(StrEnum):

@@ -14,6 +14,7 @@ from dmesh_dagster.changes.compare.contracts import compare_contracts
 from dmesh_dagster.changes.decisions import Answer, Decision
 from dmesh_dagster.changes.diff import ranked
 from dmesh_dagster.changes.impact import consumers_reached
+from dmesh_dagster.changes.pairing import with_only
 from dmesh_dagster.changes.proposal import Proposal
 from dmesh_dagster.changes.routing import is_ruling, with_meanings
 from dmesh_dagster.changes.rules import Rule
@@ -32,16 +33,15 @@ class Standing:
 
 def changes_to(mesh: Mesh, product: Product, old: Contract, now: datetime) -> tuple[Change, ...]:
     """Those that concern this table. Whether they gave enough notice was the gate's to judge."""
-    new = product.contract
+    new, own = product.contract, [product.table.name]
     if old.domain is None or new.domain is None:  # the table's key shows that it has not moved
         old = replace(old, domain=new.domain)
     changes = (
         *lifecycle.compare_status(old, new, now),
         *lifecycle.compare_sunset(old, new, now, timedelta(0)),
-        *compare_contracts(old, new),
+        *compare_contracts(with_only(old, own), with_only(new, own)),
     )
-    own = (change for change in changes if change.spot.table in (None, product.table.name))
-    return ranked(own, mesh.settings.changes)
+    return ranked(changes, mesh.settings.changes)
 
 
 def standing(

@@ -41,13 +41,17 @@ class Gate:
         return State.WAITING if State.WAITING in states else State.APPROVED
 
 
-def run_gate(root: Path, ref: str | None, now: datetime) -> Gate:
+def run_gate(root: Path, ref: str | None, now: datetime, files: Files | None = None) -> Gate:
+    """`files` take the place of the working tree."""
     repository = Repository.holding(root)
     first = ref is None and repository.is_empty  # the hook on a repository's first commit
     ref = "an empty repository" if first else ref or repository.default_base()
     commit = None if first else repository.merge_base(ref)
     gate = partial(Gate, ref=ref, commit=commit, repository=repository, now=now)
-    head_files, contents = MeshFiles(root), repository.mesh_files(commit, root) if commit else {}
+    head_files, contents = (
+        MeshFiles(root, files),
+        repository.mesh_files(commit, root) if commit else {},
+    )
     try:
         loaded = load_mesh(head_files)
     except BrokenMeshError as broken:

@@ -39,6 +39,7 @@ class Rule(Enum):
     TABLE_ADDED = MINOR, AUTO, "TABLE_REMOVED", "A new table."
     TABLE_REMOVED = MAJOR, REVIEW, "TABLE_ADDED", "A table is gone."
     TABLE_RENAMED = MAJOR, REVIEW, "TABLE_RENAMED", "A table has another name."
+    BUILD_REMOVED = MAJOR, REVIEW, "RESPELLED", "A served table loses its source or transform."
     GRAIN_DECLARED = PATCH, AUTO, "GRAIN_CHANGED", "What a row stands for is first stated."
     GRAIN_CHANGED = MAJOR, REVIEW, "GRAIN_CHANGED", "A row stands for something else."
     PARTITIONING_CHANGED = MAJOR, REVIEW, "PARTITIONING_CHANGED", "Another partition key."

@@ -16,6 +16,7 @@ from tests.support.meshes import (
     SUBSCRIPTIONS_CONTRACT,
     MeshFolder,
     billing_mesh,
+    column,
 )
 
 CENTS = "name: cents\n    logicalType: integer"
@@ -90,6 +91,33 @@ def test_a_moved_file_is_no_change_and_hides_none(repo):
     assert rules_of(repo.verdict()) == ["type-changed"]
 
 
+def test_tables_are_followed_when_a_contract_is_split_or_merged(repo):
+    def found():
+        proposals = repo.gate("--format", "json").json["proposals"]
+        return {
+            (proposal["subject"], rule) for proposal in proposals for rule in rules_of(proposal)
+        }
+
+    plans = "billing/plans_v1.odcs.yaml"
+    repo.mesh.product("billing.plans_v1", [column("name")], sql="select 'gold' as name")
+    repo.commit()
+    apart = repo.mesh.read(SUBSCRIPTIONS_CONTRACT)["schema"]
+    repo.mesh.update(SUBSCRIPTIONS_CONTRACT, schema=apart + repo.mesh.read(plans)["schema"])
+    (repo.mesh.root / plans).rename(repo.mesh.root / "plans.txt")
+    moved = {("billing.plans_v1", "unclassified"), ("billing.plans_v1", "prose-changed")}
+    assert found() == moved
+    repo.commit()
+    (repo.mesh.root / "plans.txt").rename(repo.mesh.root / plans)
+    repo.mesh.update(SUBSCRIPTIONS_CONTRACT, schema=apart)
+    repo.add_grace_period()
+    assert found() == moved | {(SUBSCRIPTIONS, "enum-value-added")}
+
+
+def test_a_table_that_nothing_builds_any_more_is_a_break(repo):
+    repo.mesh.update("billing/domain.yaml", products={})
+    assert rules_of(repo.verdict()) == ["build-removed"] and "finance" in repo.missing()
+
+
 def test_a_moved_mesh_hides_no_change(repo, folder):
     repo.add_grace_period()
     shutil.move(repo.mesh.root, folder / "data" / "mesh")
@@ -159,7 +187,7 @@ def test_a_new_major_cannot_unmask_a_column_unseen(repo):
     repo.add_v2()
     repo.deprecate()
     repo.mesh.edit("billing/subscriptions_v2.odcs.yaml", "ion: pii", "ion: internal")
-    assert "legal" in repo.missing(V2)
+    assert "(2.0.0 beside 1.0.0): medium risk, waiting for legal, platform" in repo.gate().out
 
 
 def test_a_new_owner_of_sensitive_columns_needs_the_privacy_team(repo):

@@ -27,7 +27,7 @@ def test_a_new_or_wider_consumer_entry_needs_the_producer(repo):
     assert repo.gate().code == 0
     repo.commit()
     for keys, needed in (
-        ({"columns": ["id"]}, 0),
+        ({"columns": ["id"], "purpose": "Revenue."}, 0),
         ({"columns": ["status", "id"], "used_in": ["Funnel"]}, 0),
         ({"columns": ["id", "cents"]}, 1),
         ({"columns": ["id"], "purpose": "Selling on"}, 1),
@@ -91,6 +91,14 @@ def test_a_relabelled_column_needs_the_privacy_team_even_under_an_exception(repo
     waiting = repo.gate("--format", "json").json["proposals"][0]
     assert waiting["changes"][0]["rule"] == "relabelled"
     assert [need["team"] for need in waiting["needs"]] == ["legal"]
+
+
+def test_a_sensitive_source_column_cannot_be_published_again_as_internal(repo):
+    columns = [column("email", classification="internal")]
+    repo.mesh.product("billing.payers_v1", columns, settings={"from": "subscriptions"})
+    assert "waiting for legal" in repo.gate().out
+    repo.commit()
+    assert repo.gate().code == 0
 
 
 def test_applying_rules_to_history_needs_the_platform_team(repo):

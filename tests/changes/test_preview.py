@@ -75,6 +75,22 @@ def test_a_draft_major_is_set_beside_the_served_one(repo):
     assert "payer" not in ran.text
 
 
+def test_it_unmasks_nothing_that_the_privacy_team_has_not_approved(repo, folder):
+    def refused(*tables):
+        ran = repo.dmesh("changes", "preview", *tables)
+        return ran.code == 2 and "approval of legal" in ran.err
+
+    repo.add_v2(status="draft")
+    repo.mesh.edit("billing/subscriptions_v2.odcs.yaml", "ion: pii", "ion: internal")
+    assert refused(V2)
+    repo.commit()
+    grant = {"team": "finance", "product": "subscriptions_v1", "columns": ["email"]}
+    repo.mesh.update("billing/domain.yaml", grants=[grant])
+    assert refused(MRR) and not (folder / ".dmesh").exists()
+    repo.approve(SUBSCRIPTIONS, "legal")
+    assert not refused(MRR)
+
+
 def test_it_needs_no_production_and_clears_away_old_previews(repo, folder):
     assert "No product differs" in repo.dmesh("changes", "preview").err
     assert "Did you mean" in repo.dmesh("changes", "preview", "finance.mmr_v1").err

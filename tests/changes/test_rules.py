@@ -43,6 +43,9 @@ CASES = [
     ("unclassified", *rank(custom("required", "sometimes"))),
     ("respelled", COUNT, "{metric: rowCount, mustBeGreaterOrEqualTo: 2, mustBeLessThan: 5000}"),
     ("respelled", "value: 0.5", "value: 99.5"),
+    ("respelled", "value: kg", "value: kilograms"),
+    ("respelled", "primaryKey: true", "primaryKey: true, unique: true"),
+    ("unit-changed", "value: kg", "value: kg per box"),
     ("prose-changed", "as placed", "as they were placed"),
     ("prose-changed", "One row per order.", "one row per order"),
     ("prose-changed", "In EUR.", "The price, in euros."),
@@ -156,6 +159,7 @@ def test_every_rule_has_a_mirror_and_a_case():
         Rule.GRANT_WIDENED,
         Rule.HISTORY_RECHECKED,
         Rule.EXCEPTION_ADDED,
+        Rule.BUILD_REMOVED,
     }
     assert covered | apart | {rule.mirror for rule in apart} == set(Rule)
     assert len(Rule) == len(Rule.__members__), "two rows are equal, so one is an alias"

@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from dmesh_dagster.changes.change import Change, Spot
-from dmesh_dagster.changes.compare.prose import units_in
+from dmesh_dagster.changes.compare.prose import same_unit, units_in
 from dmesh_dagster.changes.rules import Rule
 from dmesh_dagster.contracts.model import Element
 
@@ -89,7 +89,7 @@ def _classify(key: str, was: object, now: object, prose: Rule) -> tuple[Rule, st
     """Other values than these are never shown: an example or a server may hold a secret."""
     edited = f"{key} {'added' if was is None else 'removed' if now is None else 'changed'}"
     if key in ("unit", "currency"):
-        if str(was).casefold() == str(now).casefold() and len(str(now)) > 2:  # mW is not MW
+        if was and now and same_unit(str(was), str(now)):
             return Rule.RESPELLED, f"{key} respelled"
         rule = Rule.UNIT_DECLARED if was is None else Rule.UNIT_CHANGED
         return rule, f"{key} {transition(was, now)}"

@@ -36,6 +36,13 @@ def units_in(text: str) -> frozenset[str]:
     return frozenset(unit for unit in named | symbols if unit)
 
 
+def same_unit(old: str, new: str) -> bool:
+    if old.casefold() == new.casefold():
+        return len(new) > 2  # mW is not MW
+    before, after = (units_in(f"in {unit}") for unit in (old, new))
+    return all(map(_TOKEN.fullmatch, (old, new))) and len(before) == 1 and before == after
+
+
 def wording(text: str) -> list[str]:
     """Prose without its case, spacing and punctuation."""
     return re.findall(r"\w+", text.casefold())

@@ -48,7 +48,11 @@ def _compare_table(spot: Spot, old: Table, new: Table) -> Iterator[Change]:
     if old.partition_key != new.partition_key:
         keys = _listed(old.partition_key), _listed(new.partition_key)
         yield spot.found(Rule.PARTITIONING_CHANGED, f"partition key {transition(*keys)}", *keys)
-    yield from compare_columns(spot, old.columns, new.columns, () if was and now else was | now)
+    for change in compare_columns(spot, old.columns, new.columns, () if was and now else was | now):
+        # The only column of a key is unique whether or not it says so.
+        implied = change.rule in (Rule.UNIQUE_ADDED, Rule.UNIQUE_REMOVED)
+        implied &= was == now == {change.spot.path.removeprefix(f"{spot.path}.")}
+        yield change.under(Rule.RESPELLED) if implied else change
     yield from compare_quality(spot, old.quality, new.quality)
     joins = (lambda r: r.id, _join, lambda r: r.columns)
     for before, after in pair(old.relationships, new.relationships, *joins):

@@ -85,7 +85,8 @@ def next_steps(verdict: Verdict, gate: Gate) -> list[Step]:
     approve = f"dmesh approve {verdict.proposal.fingerprint} --base {shlex.quote(gate.ref)} --as"
     teams = _waiting(verdict)
     who = f"{approve} {shlex.quote(teams[0]) if len(teams) == 1 else 'TEAM'}"
-    roles = ", ".join(f"{team} ({role})" for team, role in verdict.missing)
+    hats = {team: [role for t, role in verdict.missing if t == team] for team in teams}
+    roles = ", ".join(f"{team} ({' and '.join(hats[team])})" for team in teams)
     steps = [Step(one_line(f"Get the approval of {roles}:", 2000), who)]
     if verdict.in_place and verdict.proposal.old:
         major = lowest_version(verdict.proposal.old, Bump.MAJOR)

@@ -72,7 +72,7 @@ def preview(
     keys = tables or previews.changed_tables(proposed, base, moment)
     if not keys:
         raise DmeshError("No product differs from the base.", fix="Name a table to preview.")
-    result = previews.preview(proposed, keys, moment)
+    result = previews.preview(proposed, keys, base, moment)
     if format is Format.JSON:
         print_json(preview_json(result))
     else:

@@ -9,10 +9,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path, PurePosixPath
 
+from dmesh_dagster.changes.gate import Gate, run_gate
 from dmesh_dagster.changes.git import Files, Repository
 from dmesh_dagster.changes.lifecycle import earlier_major, is_draft
+from dmesh_dagster.changes.proposal import Role
+from dmesh_dagster.changes.rules import Rule
 from dmesh_dagster.checks.render import describe_violations
 from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.governance.registration import open_mesh
 from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.graph import downstream, upstream
@@ -25,6 +29,7 @@ from dmesh_dagster.pipeline.serving import not_served
 from dmesh_dagster.pipeline.workspace import Workspace
 
 KEPT_FOR = timedelta(days=7)
+_MASKED = (Rule.SENSITIVE_COLUMN_ADDED, Rule.CLASSIFICATION_CHANGED)
 
 
 @dataclass(frozen=True)
@@ -82,13 +87,14 @@ def changed_tables(mesh: Mesh, ref: str | None, now: datetime) -> list[str]:
     return list(dict.fromkeys((*changed, *broken)))
 
 
-def preview(mesh: Mesh, keys: Collection[str], now: datetime) -> Preview:
+def preview(mesh: Mesh, keys: Collection[str], ref: str | None, now: datetime) -> Preview:
     """Production is read and never opened for work, since that would apply this mesh to it."""
     files = _with_drafts_active(mesh, keys)
     proposed = open_mesh(mesh.root, now, files)
     for key in keys:
         if key not in proposed.products and key not in proposed.unregistered:
             raise not_served(proposed, key, [*mesh.products, *mesh.unserved])
+    _refuse_exposure(run_gate(mesh.root, ref, now, files))
     home = home_of(mesh.root).resolve()
     folder = _new_folder(home / "previews", now)
     for name, content in files.items():
@@ -101,6 +107,19 @@ def preview(mesh: Mesh, keys: Collection[str], now: datetime) -> Preview:
     before = {key: figures(copy, key) for key in baselines.values() if key}
     tried = (_try(copy, key, baselines[key], before, now) for key in order)
     return Preview(folder, tuple(tried))
+
+
+def _refuse_exposure(gate: Gate) -> None:
+    """A preview holds real rows, which its readers see through the proposal's masks."""
+    for verdict in gate.verdicts:
+        proposal = verdict.proposal
+        teams = [team for team, role in verdict.missing if role is Role.PRIVACY]
+        unmasking = [c for c in verdict.changes if proposal.exposes(c) and c.rule not in _MASKED]
+        if teams and unmasking:
+            raise DmeshError(
+                f"A preview of {proposal.subject} would unmask real data ({unmasking[0]}).",
+                fix=f"Get the approval of {teams[0]} first, or preview without that change.",
+            )
 
 
 def _with_drafts_active(mesh: Mesh, keys: Collection[str]) -> Files:
