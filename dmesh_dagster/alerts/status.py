@@ -137,7 +137,7 @@ def _products(
     now: datetime,
 ) -> list[ProductStatus]:
     served, versions, touching = ws.served(), ws.versions(tables), incidents_by_table(incidents)
-    totals, slas = attainments(connection, now), defaultdict(list)
+    totals, slas = attainments(connection, now, tables), defaultdict(list)
     for each in measured:
         slas[each.product.key].append(_sla(each, totals.get(each.key) or Attainment()))
     data, looks, statuses = current_data(ws, tables), last_looks(ws), []

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Table, and_, bindparam
 
 from dmesh_dagster.pipeline.sla.measure import Measurement
 from dmesh_dagster.pipeline.sla.verdicts import SlaState
-from dmesh_dagster.storage.state.measurements import by_promise, sla_days, sla_latest
+from dmesh_dagster.storage.state.measurements import by_promise, of_tables, sla_days, sla_latest
 
 WINDOW = timedelta(days=30)
 _BAND = 1.1  # each band of lag ends this many times higher than the last, from one minute
@@ -56,11 +56,13 @@ class Attainment:
         return max(0, 100 * (1 - self.breached_seconds / budget))
 
 
-def attainments(connection: Connection, now: datetime) -> Mapping[tuple[str, str], Attainment]:
+def attainments(
+    connection: Connection, now: datetime, tables: Collection[str] | None = None
+) -> Mapping[tuple[str, str], Attainment]:
     """By table and promise."""
     totals: dict[tuple[str, str], Attainment] = defaultdict(Attainment)
     recent = sla_days.c.day > (now - WINDOW).date(), sla_days.c.day <= now.date()
-    for row in connection.execute(sla_days.select().where(*recent)):
+    for row in connection.execute(of_tables(sla_days.select().where(*recent), tables)):
         total = totals[row.table_name, row.promise]
         total.met_seconds += row.met_seconds
         total.breached_seconds += row.breached_seconds
