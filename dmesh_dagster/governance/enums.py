@@ -35,7 +35,7 @@ class Drop:
     """A CASE that has no branch for some allowed values."""
 
     case: exp.Expr
-    column: str
+    origins: frozenset[Origin]
     values: tuple[str, ...]
     to_null: bool
 
@@ -45,7 +45,7 @@ class Stray:
     """A literal that the column can never equal."""
 
     literal: exp.Expr
-    column: str
+    origins: frozenset[Origin]
     allowed: tuple[str, ...]
 
 
@@ -57,10 +57,6 @@ class _Operand:
     seen_as: Mapping[str, str]  # each allowed value, and what the expression makes of it
     filters: frozenset[exp.Expr]
     if_null: tuple[str, ...] = ()  # what it makes of a null
-
-    @property
-    def column(self) -> str:
-        return " and ".join(sorted(".".join(origin) for origin in self.origins))
 
 
 @dataclass(frozen=True)
@@ -84,7 +80,7 @@ class EnumUses:
             allowed = (*test.operand.seen_as.values(), *test.operand.if_null)
             for literal in test.literals:
                 if not any(_equal(value, literal) for value in allowed):
-                    yield Stray(literal, test.operand.column, allowed)
+                    yield Stray(literal, test.operand.origins, allowed)
 
     def drops(self) -> Iterator[Drop]:
         for case in self._trace.query.find_all(exp.Case, exp.If, bfs=False):
@@ -107,11 +103,12 @@ class EnumUses:
                 )
                 if missed:
                     to_null = fallback is None or isinstance(fallback, exp.Null)
-                    yield Drop(case, operand.column, missed, to_null)
+                    yield Drop(case, origins, missed, to_null)
 
     def _takes_over(self, fallback: exp.Expr, origins: frozenset[Origin]) -> bool:
         """Whether an ELSE fails the run, keeps the value, or goes on to look at it."""
-        fails = any(call.name.lower() == "error" for call in fallback.find_all(exp.Anonymous))
+        calls = {call.name.lower() for call in fallback.find_all(exp.Anonymous)}
+        fails = bool(calls & {"error", "fail"})  # DuckDB's and Trino's
         return fails or self._involves(fallback, origins)
 
     def _involves(self, node: exp.Expr, origins: frozenset[Origin]) -> bool:

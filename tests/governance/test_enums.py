@@ -55,6 +55,7 @@ def uses(sql):
         ),
         # Nothing is dropped in silence below.
         ("case when status not like 'A%' then 1 end", ""),
+        ("case status when 'A' then 1 else fail('unknown') end", ""),
         ("case status when 'A' then 1 when 'B' then 2 when 'C' then null end", ""),
         ("case status when 'A' then 1 else error('unknown: ' || status) end", ""),
         ("case status when 'A' then 'active' else status end", ""),

@@ -94,6 +94,15 @@ def test_a_published_copy_is_masked_once_its_origin_is_classified(mesh):
     assert view_for(mesh.open(), published, None).masked == {"state"}
 
 
+def test_lint_does_not_quote_the_values_of_a_sensitive_enum(mesh):
+    mesh.edit(SUBSCRIPTIONS_CONTRACT, "The status.", "The status.\n    classification: restricted")
+    sql = f"select case status when 'ACTIV' then 1 end as n from {SUBSCRIPTIONS}"
+    mesh.product(CONTACTS, [column("n", "integer", classification="restricted")], sql=sql)
+    found = [f for f in mesh.open().findings if f.place.file.name == "contacts_v1.sql"]
+    assert {finding.rule for finding in found} == {"silent-drop", "enum-literal"}
+    assert not [f for f in found if "ACTIV" in f.message or "TRIAL" in f.message]
+
+
 def test_python_cannot_leak_what_is_masked_for_it(mesh):
     mesh.product("finance.sum_v1", [column("n")], python="", settings={"inputs": [SUBSCRIPTIONS]})
     assert not blocked_by(mesh, "finance.sum_v1")

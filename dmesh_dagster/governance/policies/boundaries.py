@@ -11,6 +11,7 @@ from dmesh_dagster.governance.policy import Context, Miss, policy
 from dmesh_dagster.governance.words import listed
 from dmesh_dagster.mesh.loading import dependency_place
 from dmesh_dagster.mesh.model import Mesh, Product, Read, SqlBuild
+from dmesh_dagster.mesh.origins import Origin
 from dmesh_dagster.mesh.sql import line_of
 
 
@@ -149,6 +150,15 @@ def _enum_uses(product: Product, mesh: Mesh) -> Iterator[tuple[SqlBuild, EnumUse
         yield product.build, EnumUses(product.build.trace, enums)
 
 
+def _named(origins: frozenset[Origin]) -> str:
+    return " and ".join(sorted(".".join(origin) for origin in origins))
+
+
+def _is_sensitive(origins: frozenset[Origin], mesh: Mesh) -> bool:
+    columns = (p.table.column(name) for key, name in origins if (p := mesh.declared(key)))
+    return any(column and column.sensitive for column in columns)
+
+
 @policy(
     "silent-drop",
     "warn",
@@ -158,9 +168,11 @@ def _enum_uses(product: Product, mesh: Mesh) -> Iterator[tuple[SqlBuild, EnumUse
 def silent_drop(product: Product, context: Context) -> Iterator[Miss]:
     for build, uses in _enum_uses(product, context.mesh):
         for drop in uses.drops():
+            hidden = _is_sensitive(drop.origins, context.mesh)
+            values = f"{len(drop.values)} of its values" if hidden else listed(drop.values, 30)
             yield Miss(
                 Place(build.file, line_of(drop.case)),
-                f"This CASE over {drop.column} sends {listed(drop.values, 30)} to "
+                f"This CASE over {_named(drop.origins)} sends {values} to "
                 f"{'NULL' if drop.to_null else 'its catch-all'}. Give each value a branch, and "
                 "end with `ELSE error('…')` to fail on anything else.",
             )
@@ -175,8 +187,8 @@ def silent_drop(product: Product, context: Context) -> Iterator[Miss]:
 def enum_literal(product: Product, context: Context) -> Iterator[Miss]:
     for build, uses in _enum_uses(product, context.mesh):
         for stray in uses.strays():
-            yield Miss(
-                Place(build.file, line_of(stray.literal)),
-                f"{stray.column} is never {stray.literal.sql()}. "
-                f"{hint(stray.literal.name, stray.allowed)}",
-            )
+            never = f"{stray.literal.sql()}. {hint(stray.literal.name, stray.allowed)}"
+            if _is_sensitive(stray.origins, context.mesh):
+                never = "the value on this line. Use one that its contract lists."
+            place = Place(build.file, line_of(stray.literal))
+            yield Miss(place, f"{_named(stray.origins)} is never {never}")
