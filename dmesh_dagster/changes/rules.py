@@ -132,6 +132,8 @@ class Rule(Enum):
             Rule.SENSITIVE_COLUMN_ADDED,
             Rule.CLASSIFICATION_LOWERED,
             Rule.CLASSIFICATION_CHANGED,
+            Rule.GRANT_WIDENED,
+            Rule.RELABELLED,
         )
 
 
