@@ -41,9 +41,11 @@ IS_NULL = Condition("empty", lambda _: "false", lambda _: False, lambda _: "NULL
 
 
 def of_type(type: DataType) -> Condition:
-    name = type.physical or type.kind.value
+    name = type.physical if type.kind is Kind.NUMBER and type.physical else type.kind.value
     if type.kind is Kind.INTEGER and type.bits:
         name = f"{type.bits}-bit {'' if type.signed else 'unsigned '}integer"
+    elif type.kind is Kind.INTEGER and type.precision:
+        name = f"integer of up to {type.precision} digits"
     elif type.kind is Kind.NUMBER and type.precision:
         name = f"decimal({type.precision},{type.scale or 0})"
     elif type.format:

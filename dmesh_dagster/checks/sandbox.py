@@ -50,7 +50,7 @@ def _answer(con: duckdb.DuckDBPyConnection, query: str) -> Answer:
         return Answer(failure="it reads a file or the network, which is forbidden")
     except duckdb.Error as error:
         return Answer(
-            failure=f"it failed with a {type(error).__name__.removesuffix('Exception')} error",
+            failure=f"it failed with {type(error).__name__.removesuffix('Exception')}Error",
             detail=str(error).splitlines()[0].split("Error: ", 1)[-1][:300],
             may_quote_data=not isinstance(error, _ABOUT_THE_QUERY),
         )

@@ -18,16 +18,17 @@ from dmesh_dagster.checks.compiler import compile_scan, is_flagged, is_hashed
 from dmesh_dagster.checks.hashes import HashFile
 from dmesh_dagster.checks.keys import select_orphans, select_repeats
 from dmesh_dagster.checks.parts import select_cells, text_of
-from dmesh_dagster.checks.report import ValueCount
 from dmesh_dagster.checks.rules import ReferenceRule, RowRule, UniqueRule, ValueRule
-from dmesh_dagster.checks.verdict import TOP_VALUES, VALUE_LENGTH, Tally, breaks
+from dmesh_dagster.checks.tallies import tally
+from dmesh_dagster.checks.verdict import Tally, breaks
 from dmesh_dagster.engines.batch import Batch
-from dmesh_dagster.engines.duckdb import Connection
+from dmesh_dagster.engines.duckdb import Connection, one_row
 from dmesh_dagster.engines.staging import parquet_relation
 
 _FAULTS = "temp.main.dmesh_faults"
 _FAULT = pa.schema({"rule": pa.int32(), "pos": pa.int64(), "text": pa.string()})
 _SUSPECTS = "temp.main.dmesh_suspects"
+_HASH = pa.schema({"hash": pa.uint64()})
 _ROWS_AT_ONCE = 1 << 17
 
 
@@ -105,25 +106,16 @@ class Scan:
     def _repeats(self, index: int, rule: UniqueRule) -> str | None:
         if index not in self._hashes:
             return select_repeats(self._batch, rule)
+        lots = (pa.record_batch([lot], _HASH) for lot in self._hashes[index].repeated())
         self._con.execute(f"CREATE OR REPLACE TEMP TABLE {_SUSPECTS} (hash UBIGINT)")
-        suspected = False
-        for lot in self._hashes[index].repeated():
-            self._con.from_arrow(pa.table({"hash": lot})).insert_into(_SUSPECTS)
-            suspected = True
+        self._con.from_arrow(pa.RecordBatchReader.from_batches(_HASH, lots)).insert_into(_SUSPECTS)
+        (suspected,) = one_row(self._con, f"SELECT count(*) FROM {_SUSPECTS}")
         # Two keys can share a hash, so the keys themselves decide.
         return select_repeats(self._batch, rule, f"FROM {_SUSPECTS}") if suspected else None
 
     def _tally(self, index: int, count: int) -> Tally:
-        if count == 0:
-            return Tally(0)
-        top = self._con.sql(
-            f"SELECT left(text, {VALUE_LENGTH}), times, count(*) OVER (), min(first) OVER () FROM"
-            f" (SELECT text, count(*) AS times, min(pos) AS first FROM {_FAULTS}"
-            f" WHERE rule = {index} GROUP BY text) ORDER BY times DESC, first, text"
-            f" LIMIT {TOP_VALUES}"
-        ).fetchall()
-        *_, distinct, first = top[0]
-        return Tally(count, first, tuple(ValueCount(*row[:2]) for row in top), distinct)
+        offenders = f"FROM {_FAULTS} WHERE rule = {index}"
+        return tally(count, offenders, lambda query: self._con.sql(query).fetchall())
 
 
 def _stream(con: Connection, query: str) -> Iterator[pa.RecordBatch]:

@@ -79,7 +79,7 @@ def _judge_rows(
     except UNSCANNABLE:
         if batch.settle is None:
             raise
-    assert batch.settle
+    assert batch.settle is not None
     return _judge_rows(con, table, batch.settle(), rules, bad_rows)
 
 

@@ -58,7 +58,7 @@ def rule_in_trino(sql: str, table: Table, now: datetime) -> str:
         _point_at_batch(query, table)
         moment = f"TIMESTAMPTZ '{now.astimezone(UTC).isoformat(' ', 'milliseconds')}'"
         for node in list(filter(_reads_the_clock, query.walk())):
-            stopped = exp.maybe_parse(moment, dialect="duckdb")
+            stopped = sqlglot.parse_one(moment, dialect="duckdb")
             node.replace(
                 exp.cast(stopped, "date") if isinstance(node, exp.CurrentDate) else stopped
             )

@@ -88,7 +88,10 @@ def column(rng, depth=0):
     return declared | dict.fromkeys(some(rng, ["required", "unique"], 0.25), True), cell
 
 
-@pytest.mark.parametrize("seed", range(30))
+SEEDS = [*range(20), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(20, 120))]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_both_backends_give_the_same_verdicts_counts_and_values(seed):
     rng = random.Random(seed)
     drawn = {name: column(rng) for name in "abc"}

@@ -36,7 +36,8 @@ def _mend(node: exp.Expr) -> exp.Expr:
         next(c for c in spelled.find_all(exp.Column) if c.name == "x").replace(node.expressions[0])
         return spelled
     if isinstance(node, exp.Cast) and node.to.sql("duckdb") == "TEXT[]":
-        return node.this  # Trino compares items of any type, and cannot spell them all
+        items: exp.Expr = node.this  # Trino compares items of any type, and cannot spell them all
+        return items
     if isinstance(node, exp.RegexpLike):
         node.set("expression", exp.Literal.string(java_pattern(node.expression.name)))
     elif isinstance(node, exp.DataType) and node.this in _TIMES:  # the default is milliseconds

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 from dmesh_dagster.checks.bad_rows import reason
 from dmesh_dagster.checks.keys import select_target
 from dmesh_dagster.checks.parts import CONTAINERS, list_cells, text_of, with_named_fields
-from dmesh_dagster.checks.report import ValueCount
 from dmesh_dagster.checks.rules import ReferenceRule, RowRule, ValueRule
+from dmesh_dagster.checks.tallies import tally
 from dmesh_dagster.checks.trino.dialect import to_trino
-from dmesh_dagster.checks.verdict import TOP_VALUES, VALUE_LENGTH, Tally, breaks
+from dmesh_dagster.checks.verdict import Tally, breaks
 from dmesh_dagster.engines.batch import Batch, Field
 from dmesh_dagster.engines.sql import quote_text
 from dmesh_dagster.engines.trino.cluster import Cluster
@@ -71,17 +71,12 @@ class ClusterScan:
         return f"({present} AND row_number() OVER (PARTITION BY {', '.join(values)}{order}) > 1)"
 
     def _tally(self, rule: RowRule, count: int) -> Tally:
-        if count == 0:
-            return Tally(0)
-        top = self._cluster.rows(
-            f"SELECT substr(text, 1, {VALUE_LENGTH}), times, count(*) OVER (), min(pos) OVER ()"
-            f" FROM (SELECT text, count(*) AS times, min({self._position}) AS pos FROM"
-            f" (SELECT * FROM {self._flagged([rule])} WHERE broken0)"
-            f" CROSS JOIN UNNEST({to_trino(self._texts(rule))}) AS offending(text) GROUP BY text)"
-            f" ORDER BY times DESC, pos, text LIMIT {TOP_VALUES}"
+        offenders = (
+            f"SELECT {self._position} AS pos, text"
+            f" FROM (SELECT * FROM {self._flagged([rule])} WHERE broken0)"
+            f" CROSS JOIN UNNEST({to_trino(self._texts(rule))}) AS offending(text)"
         )
-        *_, distinct, first = top[0]
-        return Tally(count, first, tuple(ValueCount(*row[:2]) for row in top), distinct)
+        return tally(count, offenders, self._cluster.rows)
 
     def _texts(self, rule: RowRule) -> str:
         """The list of a row's offending values. For a container, it is the whole cell."""

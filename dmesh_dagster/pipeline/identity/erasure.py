@@ -87,7 +87,8 @@ def erase(ws: Workspace, erasure: Erasure, *, by: str, reason: str, now: datetim
         )
     for preview in _previews(ws):
         shutil.rmtree(preview)
-    for step in (*erasure.tables, *erasure.rebuilt):
+    steps: list[Stored | Product] = [*erasure.tables, *erasure.rebuilt]
+    for step in steps:
         try:
             if isinstance(step, Stored):
                 _erase_from(ws, person, step, now)

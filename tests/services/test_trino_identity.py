@@ -1,0 +1,20 @@
+"""Bridges and erasure when the engine is Trino."""
+
+import pytest
+
+from tests.support.identities import identity_mesh
+from tests.support.meshes import column
+from tests.support.publishing import broken, ok
+
+pytestmark = pytest.mark.services
+
+
+def test_an_ambiguous_key_is_refused_and_a_transform_leaves_the_erased_out(trino, folder, dmesh):
+    mesh = identity_mesh(folder)
+    mesh.files.update("mesh.yaml", **trino.settings)
+    sql = "select * from (values (1), (2)) as held(legacy_id)"
+    mesh.files.product("web.held_v1", [column("legacy_id", "integer")], sql=sql)
+    assert broken(mesh.map([(1, 1), (2, 1)])) == [("ambiguousKey", "legacy_id", 2)]
+    ok(mesh.map([(1, 1), (2, 2)]))
+    assert dmesh("erase", mesh.id(2), "--by", "privacy", "--reason", "request 1").code == 0
+    assert ok(mesh.publish("web.held_v1")).rows == 1
