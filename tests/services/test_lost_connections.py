@@ -63,7 +63,7 @@ def test_an_observed_table(folder, postgres, monkeypatch):
 def test_a_lost_worker(folder, trino):
     mesh = billing_mesh(folder, rows=5000)
     mesh.update("mesh.yaml", **trino.settings)
-    mesh.configure(MRR, retries=0)
+    mesh.configure(MRR, retries=0, timeout="5 min")
     endless = f"FROM {SUBSCRIPTIONS} a, {SUBSCRIPTIONS} b, {SUBSCRIPTIONS} c GROUP BY a.id"
     mesh.write(MRR_SQL, f"SELECT max(a.id * b.id + c.id) AS cents {endless}")
     watch = Watch(mesh)
@@ -73,7 +73,7 @@ def test_a_lost_worker(folder, trino):
         with trino.connect() as cluster:
             assert cluster.rows(
                 "SELECT 1 FROM system.runtime.queries"
-                " WHERE state = 'RUNNING' AND query LIKE 'CREATE TABLE%max(%'"
+                " WHERE state = 'RUNNING' AND query LIKE 'CREATE TABLE%MAX(%'"
             )
 
     with ThreadPoolExecutor() as pool:
