@@ -124,7 +124,7 @@ def test_deleted_rows_leave_every_version_and_file(folder):
     assert not any(b"zz-erased" in data for data in bytes_under(shop.home).values())
 
 
-@pytest.mark.parametrize("moved", [False, True])
+@pytest.mark.parametrize("moved", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_copy_never_writes_to_the_original_and_repair_makes_it_whole(
     shop, folder, tmp_path_factory, dmesh, moved
 ):
@@ -147,6 +147,7 @@ def test_a_copy_never_writes_to_the_original_and_repair_makes_it_whole(
     assert copy.ws.tables.open(EVENTS).iceberg.scan().to_arrow().num_rows == 2
 
 
+@pytest.mark.slow
 def test_a_copy_that_shares_the_warehouse_is_refused_until_it_has_its_own(
     shop, folder, tmp_path_factory, dmesh
 ):
@@ -163,6 +164,7 @@ def test_a_copy_that_shares_the_warehouse_is_refused_until_it_has_its_own(
     assert len(copy.rows()) == 3
 
 
+@pytest.mark.slow
 def test_a_backup_taken_during_loads_restores(shop, folder, dmesh):
     """The databases are copied first, and the tables after later commits."""
     backup = folder / "backup"
@@ -179,6 +181,7 @@ def test_a_backup_taken_during_loads_restores(shop, folder, dmesh):
     assert len(shop.rows()) == 8 and dmesh("audit", "verify").code == 0
 
 
+@pytest.mark.slow
 def test_a_damaged_table_stops_no_other_command_and_repair_goes_back_a_version(shop, dmesh):
     with shop.ws.state.begin() as connection:
         connection.execute(

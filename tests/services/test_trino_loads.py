@@ -55,6 +55,10 @@ def test_transforms_checks_and_queries_run_in_the_cluster(folder, trino, dmesh):
     sql = f"select max(s.email) as email, typeof(1.5) as type from {SUBSCRIPTIONS} s"
     assert query(sql).json == [{"email": None, "type": "decimal(2,1)"}]
     assert query(sql, "--as", "billing").json[0]["email"] == "payer9@example.com"
+    grant = {"team": "finance", "product": "subscriptions_v1", "columns": ["email"]}
+    billing.files.update("billing/domain.yaml", grants=[grant | {"row_filter": "id < 4"}])
+    assert query(sql, "--as", "finance").json[0]["email"] == "payer3@example.com"
+    billing.files.update("billing/domain.yaml", grants=[])
     for refused in (f"delete from {MRR}", 'select * from billing."subscriptions_v1$files"'):
         assert query(refused).code == 2
 
