@@ -39,6 +39,7 @@ class Steps:
     ws: Workspace
     now: datetime | None = None  # None for the real clock
     partitioned: bool = True  # whether a run of a partitioned product names its period
+    partition: str | None = None  # the period to load, where Dagster's run names none
     on_progress: Callable[[str, str], None] = lambda key, step: None
     on_end: Callable[[str, Outcome | Look], None] = lambda key, ending: None
 
@@ -86,7 +87,7 @@ class Steps:
             key,
             now=self.now,
             run_id=context.run.run_id,
-            partition=context.partition_key if context.has_partition_key else None,
+            partition=context.partition_key if context.has_partition_key else self.partition,
             progress=progress,
         )
         self.on_end(key, outcome)

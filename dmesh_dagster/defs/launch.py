@@ -1,7 +1,7 @@
 """Publishes products through Dagster, in this process."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import dagster as dg
@@ -10,6 +10,7 @@ from dmesh_dagster.defs.assets import DUCKDB, Steps, default_duckdb
 from dmesh_dagster.defs.external import definitions_of
 from dmesh_dagster.defs.instance import open_instance
 from dmesh_dagster.defs.records import alive, reconcile
+from dmesh_dagster.defs.specs import partitions_of
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.listing import listed_products
 from dmesh_dagster.pipeline.observed import Look
@@ -34,8 +35,9 @@ def materialize(
     listed = listed_products(ws)
     products = {key: listed[key] for key in keys}
     if products:
-        watched = replace(steps, on_end=ended, partitioned=partition is not None)
-        _execute(watched, products, run_id, partition)
+        shown = _is_dagster_partition(products.values(), partition)
+        watched = replace(steps, on_end=ended, partitioned=shown, partition=partition)
+        _execute(watched, products, run_id, partition if shown else None)
     # Dagster starts no step whose input failed.
     for key, product in products.items():
         if key in endings:
@@ -48,6 +50,13 @@ def materialize(
             cause = f"Dagster did not finish its step. See run {run_id} in `dmesh dev`."
             ended(key, record_failure(ws, key, cause, now=steps.now, run_id=run_id))
     return {key: endings[key] for key in keys}
+
+
+def _is_dagster_partition(products: Iterable[Product | None], name: str | None) -> bool:
+    """Any period can be loaded, but a Dagster run takes only one that all of its assets list."""
+    defined = [each and partitions_of(each) for each in products]
+    first = defined[0]
+    return bool(name and first and set(defined) == {first} and first.has_partition_key(name))
 
 
 def _execute(

@@ -81,13 +81,14 @@ def test_one_period_is_a_dagster_partition(mesh, dmesh, instance):
     mesh.product(
         "ops.visits_v1",
         [column("day", "date", required=True, partitioned=True)],
-        csv="day\n2026-03-01\n2026-03-02\n2026-03-02\n",
+        csv="day\n2025-01-01\n2026-03-01\n2026-03-02\n2026-03-02\n",
         settings={"mode": "partition", "partitions": {"start": "2026-03-01"}},
     )
 
     ran = dmesh("run", "ops.visits_v1", "--partition", "2026-03-02", "--format", "json")
+    before_start = dmesh("run", "ops.visits_v1", "--partition", "2025-01-01", "--format", "json")
 
-    assert ran.json["products"][0]["rows"] == 2
+    assert [each.json["products"][0]["rows"] for each in (ran, before_start)] == [2, 3]
     assert instance.get_materialized_partitions(dg.AssetKey(["ops", "visits_v1"])) == {"2026-03-02"}
 
 
