@@ -67,7 +67,8 @@ def _first_alerts(wording: Wording) -> Iterator[tuple[str, Message, str]]:
     if (owner := first_contact(mesh, incident.team)) not in incident.told:
         yield owner, wording.to_owner(Step.ONCALL), ""
     for team in incident.also_tell:
-        if (recipient := first_contact(mesh, team)) not in incident.told:
+        # A team whose file has stopped loading has an incident of its own, with the authority.
+        if team in mesh.teams and (recipient := first_contact(mesh, team)) not in incident.told:
             yield recipient, wording.to_input_owner(team), ", who owns an input"
     for team in _consuming_teams(mesh, incident):
         if (recipient := first_contact(mesh, team)) not in incident.told:

@@ -105,6 +105,15 @@ def test_both_owners_hear_when_a_transform_fails_on_its_inputs_data(mesh, watch,
     assert "data from a product of billing" in inbox.to("billing-oncall")[0]
 
 
+def test_a_broken_team_file_sends_the_authority_no_other_teams_incident(mesh, watch, inbox):
+    mesh.write(MRR_SQL, f"select sum(status::int) as cents from {SUBSCRIPTIONS}")
+    watch.run()
+    mesh.write("teams/billing.yaml", "oncall: [")
+    watch.monitor(minutes=1)
+    [text] = inbox.to("authority")
+    assert f"{SUBSCRIPTIONS} is not registered" in text
+
+
 def test_a_partition_is_recovered_only_by_its_own_load(watch):
     ws = watch.open()
     for day in ("2026-02-01", "2026-02-02"):

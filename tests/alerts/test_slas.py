@@ -25,6 +25,7 @@ def test_a_stale_input_is_one_incident_for_all_that_is_made_from_it(mesh, watch,
     watch.monitor(days=2, minutes=1)
     assert watch.incidents() == [(SUBSCRIPTIONS, "freshness")]
     assert inbox.counts() == {"billing-oncall": 1, "finance-oncall": 1, "board-oncall": 1}
+    assert "is just over 2 d old. The contract allows 2 d." in inbox.to("billing-oncall")[0]
     assert watch.status(MRR, days=2, minutes=1).health == "held back"
     with duckdb.connect(watch.open().home / "mesh.duckdb", read_only=True) as dashboard:
         rows = dashboard.sql(
@@ -216,7 +217,16 @@ def test_half_a_file_is_outside_the_band_of_recent_loads(plant, inbox):
         for hour, rows in enumerate((100, 120, 55, 105))
     ]
     assert opened == [False, False, True, False]
-    assert "55 rows, 50% fewer than the usual 110" in inbox.to("plant-oncall")[0]
+    assert "55 rows, 45% fewer than the usual 100" in inbox.to("plant-oncall")[0]
+
+
+def test_a_bad_second_load_does_not_become_the_usual_volume(plant):
+    plant.define(LATENCY, sla("volume", 30, "percent"))
+    opened = [
+        bool(plant.load(*["a,2026-03-02T01:00:00Z,1"] * rows, hours=hour))
+        for hour, rows in enumerate((10, 5, 10))
+    ]
+    assert opened == [False, True, False]
 
 
 def test_availability_is_probed_and_time_that_was_not_is_unknown(plant, dmesh):

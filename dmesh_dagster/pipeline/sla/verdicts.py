@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from functools import singledispatch
-from statistics import median
+from statistics import median_high, median_low
 from typing import Any
 
 from dmesh_dagster.contracts.durations import show_duration
@@ -80,7 +80,8 @@ def _(promise: Latency, found: Observation, registered_at: datetime, now: dateti
         return Verdict(_state(not late), f"The newest {promise.column.name} is {state}. {allowed}")
     if latest:
         what = f"newest {promise.column.name}" if promise.column else "last publication"
-        message = f"The {what} is {_show_age(lag)} old. {allowed}"
+        over = "just over " if late and _show_age(lag) == show_duration(promise.window) else ""
+        message = f"The {what} is {over}{_show_age(lag)} old. {allowed}"
         return Verdict(_state(not late), message, lag.total_seconds(), stale_at)
     lack = "Never published"
     if promise.column and "newest" in found:
@@ -136,7 +137,9 @@ def _(promise: Volume, found: Observation, registered_at: datetime, now: datetim
     last, *before = found["loads"] or [0]
     if not before:
         return Verdict(SlaState.UNKNOWN, "There is no earlier load to compare with.")
-    usual = Decimal(median(before))
+    # Of two middle loads the older counts: their mean would let one bad load condemn the next.
+    middle = median_low(before), median_high(before)
+    usual = Decimal(next(rows for rows in reversed(before) if rows in middle))
     gap = percent_apart(Decimal(last), usual)
     message = (
         f"The last load had {last:,} rows, {_show_percent(gap)} "
