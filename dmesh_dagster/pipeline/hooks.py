@@ -12,7 +12,7 @@ from dmesh_dagster.pipeline.identity.provisional import provisional_marks, refus
 from dmesh_dagster.pipeline.identity.traces import without_erased
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.steps.existing import retyping_faults
-from dmesh_dagster.pipeline.steps.selection import within_retention, within_window
+from dmesh_dagster.pipeline.steps.selection import newest_changes, within_retention, within_window
 from dmesh_dagster.pipeline.workspace import Workspace
 
 # Choose the contract to publish under, where today's is not yet in force.
@@ -28,6 +28,7 @@ GUARDS: tuple[Callable[[Load], Iterable[Violation]], ...] = (
 # Take rows out of the staged batch, before it is judged or kept aside.
 FILTERS: tuple[Callable[[Load, Batch], Batch], ...] = (
     within_window,
+    newest_changes,
     within_retention,
     without_erased,
 )

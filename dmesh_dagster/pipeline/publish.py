@@ -13,7 +13,7 @@ from dmesh_dagster.pipeline.attempting import Attempt, held_back, published
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.outcome import Fault, Outcome, Result
 from dmesh_dagster.pipeline.periods import periods_of
-from dmesh_dagster.pipeline.steps.applying import Draft, ceiling_warnings, draft
+from dmesh_dagster.pipeline.steps.applying import Draft, draft, with_effects
 from dmesh_dagster.pipeline.steps.building import stage
 from dmesh_dagster.pipeline.steps.deletions import judge_deletions, split
 from dmesh_dagster.pipeline.steps.judging import (
@@ -68,7 +68,7 @@ def load_batch(
     drafted = draft(load, change, next_cursor(load, batch), marks)
     if waiver:
         drafted = replace(drafted, version=waiver.mark(drafted.version, report))
-    return _commit(load, drafted, with_violations(report, ceiling_warnings(load, drafted)))
+    return _commit(load, drafted, with_effects(load, drafted, report))
 
 
 def _incoming(load: Load, build: Callable[[Load], Batch]) -> Batch:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import duckdb
 from duckdb import DuckDBPyConnection
 from sqlalchemy import Engine
 
@@ -170,11 +171,18 @@ class Workspace:
         among = None if keys is None or not file.path.exists() else [*keys, STATUS]
         if not file.stale(self._stamps(among), among):
             return
-        with self.locks.hold("views"), self.connect(tables=()) as con:
-            stamps = self._stamps(among)
-            changes = {key: stamps.get(key) for key in file.stale(stamps, among)}
-            with explained("Cannot refresh mesh.duckdb"):
-                file.update(con, changes, lambda key: self._views(key, None))
+        with self.locks.hold("views"), explained("Cannot refresh mesh.duckdb"):
+            try:
+                self._update_views(file, among)
+            except duckdb.Error:  # the file may be damaged, and can be made from nothing
+                file.forget()
+                self._update_views(file, None)
+
+    def _update_views(self, file: views.ViewsFile, among: Collection[str] | None) -> None:
+        stamps = self._stamps(among)
+        changes = {key: stamps.get(key) for key in file.stale(stamps, among)}
+        with self.connect(tables=()) as con:
+            file.update(con, changes, lambda key: self._views(key, None))
 
     def require(self, key: str) -> Product:
         """The served product that a person named."""
@@ -187,7 +195,11 @@ class Workspace:
         return found
 
     def require_published(self, key: str) -> Publication:
-        publication = self.publication(self.require(key).key)
+        product = self.require(key)
+        publication = self.publication(product.key)
+        if publication is None and product.build is None:
+            fix = "Read it where its owner writes it."
+            raise DmeshError(f"dmesh does not build {key}, and keeps no copy of it.", fix=fix)
         if publication is None:
             raise DmeshError(f"{key} has not been published yet.", fix=f"Run `dmesh run {key}`.")
         return publication

@@ -17,7 +17,8 @@ SEEN = column("seen", "timestamp")
 def test_append_skips_replays_and_refuses_other_content_under_a_key(folder):
     shop = events(folder, mode="append")
     ok(shop.load("id,amount", "1,10", "2,"))
-    assert ok(shop.load("id,amount", "1,10", "2,", "3,30")).rows == 3
+    replayed = ok(shop.load("id,amount", "1,10", "2,", "3,30"))
+    assert replayed.report.notes == ("Rows written: 1. Already published: 2.",)
     refused = shop.load("id,amount", "2,20", "4,40")
     assert broken(refused) == [("conflict", "id", 1)]
     [(key, _, reason)] = duckdb.read_parquet(str(refused.refused_rows)).fetchall()
@@ -98,6 +99,16 @@ def test_a_late_row_does_not_undo_a_newer_one(folder):
     ok(shop.load("id,amount,n", "1,5,5", "2,5,5"))
     ok(shop.load("id,amount,n", "1,4,4", "2,6,6"))
     assert shop.rows() == [(1, 5, 5), (2, 6, 6)]
+
+
+def test_the_newest_change_of_each_key_in_a_feed_wins(folder):
+    settings = {"cursor": "n", "lookback": 10, "delete_marker": {"column": "op", "value": "D"}}
+    shop = events(folder, column("n", "integer"), mode="merge", **settings)
+    feed = ["id,amount,n,op", "1,1,1,I", "1,2,2,U", "2,1,3,I", "2,,5,D", "3,,6,D", "3,7,7,I"]
+    ok(shop.load(*feed))
+    ok(shop.load(*feed, "2,4,4,U"))  # late, and from before its deletion
+    assert shop.rows() == [(1, 2, 2), (3, 7, 7)]
+    assert broken(shop.load(*feed, "1,3,2,U")) == [("primaryKey", "id", 1)]
 
 
 def test_partition_replaces_its_periods_and_tells_of_a_restatement(folder):

@@ -20,6 +20,7 @@ MODE_CASES = [
     test_modes.test_unique_columns_and_own_relationships_hold_across_the_table,
     test_modes.test_merge_updates_inserts_and_deletes,
     test_modes.test_the_cursor_looks_back_and_moves_only_with_its_commit,
+    test_modes.test_the_newest_change_of_each_key_in_a_feed_wins,
     test_modes.test_partition_replaces_its_periods_and_tells_of_a_restatement,
     test_modes.test_a_minor_version_evolves_the_table_and_old_rows_still_replay,
 ]

@@ -40,6 +40,9 @@ def test_a_publication_makes_only_its_own_views_and_a_lost_file_comes_back(folde
     monkeypatch.setattr(views, "create", lambda con, some: (made.extend(some), create(con, some)))
     ok(billing.publish())
     assert sorted(made) == [SUBSCRIPTIONS, SUBSCRIPTIONS + views.TIMES]
+    (billing.home / "mesh.duckdb").write_text("damaged")
+    ok(billing.publish())
+    assert billing.rows(key=MRR) == [(1000,)]
     (billing.home / "mesh.duckdb").unlink()
     assert billing.ws and billing.rows(key=MRR) == [(1000,)]
     with duckdb.connect(billing.home / "mesh.duckdb", read_only=True) as con:

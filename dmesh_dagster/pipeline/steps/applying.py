@@ -1,11 +1,11 @@
 """Turning a planned change into data files, and those into the table's next version."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from dmesh_dagster.checks.report import Violation
+from dmesh_dagster.checks.report import Report
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.types import sql_type
 from dmesh_dagster.mesh.model import Product
@@ -18,7 +18,7 @@ from dmesh_dagster.pipeline.steps.existing import (
     column_types,
     published_rows,
 )
-from dmesh_dagster.pipeline.steps.judging import judges_history
+from dmesh_dagster.pipeline.steps.judging import judges_history, with_violations
 from dmesh_dagster.pipeline.steps.modes import EVERY_ROW, NO_ROW, Change
 from dmesh_dagster.pipeline.steps.restating import partitioning
 from dmesh_dagster.storage.versions import Version, digest
@@ -39,6 +39,7 @@ class Draft:
     version: Version
     layout: "Layout"
     files: list["DataFile"]
+    written: int  # how many of the batch's rows are in them
 
 
 def draft(load: Load, change: Change, cursor: Mapping[str, str], marks: Mapping[str, str]) -> Draft:
@@ -55,7 +56,8 @@ def draft(load: Load, change: Change, cursor: Mapping[str, str], marks: Mapping[
         for value, (name, type) in zip(values, STAMP_TYPES.items(), strict=True)
     )
     stamped = f"SELECT *, {', '.join(stamps)} FROM {change.add}"
-    return Draft(version, layout, kept + load.runner.write(writer.table, stamped, layout))
+    new = load.runner.write(writer.table, stamped, layout)
+    return Draft(version, layout, kept + new, sum(file.record_count for file in new))
 
 
 def files_without(
@@ -84,16 +86,23 @@ def files_without(
     return kept + runner.write(table, staying, layout)
 
 
-def ceiling_warnings(load: Load, drafted: Draft) -> Iterator[Violation]:
-    ceiling = load.product.settings.partitions.ceiling
-    count = len({file.partition for file in drafted.files})
-    if ceiling and count >= ceiling * _NEAR_CEILING:
-        yield load.violation(
-            "partitions",
-            f"The table has {count:,} partitions, and its ceiling is {ceiling:,}. "
-            "Use a longer period, delete old rows, or raise `partitions.ceiling`.",
-            severity=Severity.WARNING,
-        )
+def with_effects(load: Load, drafted: Draft, report: Report) -> Report:
+    """Adds what the load does to the table, where the batch's size does not tell."""
+    settings = load.product.settings
+    if settings.mode in ("append", "merge"):
+        skipped = report.rows - drafted.written
+        note = f"Rows written: {drafted.written:,}. Already published: {skipped:,}."
+        report = replace(report, notes=(*report.notes, note))
+    ceiling, count = settings.partitions.ceiling, len({file.partition for file in drafted.files})
+    if not ceiling or count < ceiling * _NEAR_CEILING:
+        return report
+    message = (
+        f"The table has {count:,} partitions, and its ceiling is {ceiling:,}. "
+        "Use a longer period, delete old rows, or raise `partitions.ceiling`."
+    )
+    return with_violations(
+        report, [load.violation("partitions", message, severity=Severity.WARNING)]
+    )
 
 
 def _version(load: Load, now: datetime) -> Version:

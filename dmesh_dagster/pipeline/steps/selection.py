@@ -76,6 +76,23 @@ def within_retention(load: Load, batch: Batch) -> Batch:
     return _within(load, batch, Window(column.name, _as(column.type, oldest)), "past the retention")
 
 
+def newest_changes(load: Load, batch: Batch) -> Batch:
+    """A change feed may change a key twice. The cursor says which is last; a tie is refused."""
+    settings, key = load.product.settings, load.product.table.primary_key
+    cursor = settings.cursor if settings.mode == "merge" else None
+    if not cursor or not batch.fields.keys() >= {*key, cursor}:
+        return batch
+    values, moment = [batch.fields[name].value for name in key], batch.fields[cursor].value
+    keys = ", ".join(f"{value} AS _key{n}" for n, value in enumerate(values))
+    repeated = load.runner.keep(
+        f"SELECT {keys}, max({moment}) AS _newest FROM {batch.relation} "
+        f"GROUP BY {', '.join(values)} HAVING count(*) > 1"
+    )
+    same = " AND ".join(f"_key{n} = {value}" for n, value in enumerate(values))
+    last = f"(NOT EXISTS (SELECT 1 FROM {repeated} WHERE {same} AND _newest > {moment}))"
+    return leave_out(load, batch, last, "whose key changes again later in the batch")
+
+
 def _within(load: Load, batch: Batch, window: Window | None, edge: str) -> Batch:
     """A row whose place is unknown stays, so that the contract judges it."""
     if window is None or window.column not in batch.fields:
