@@ -117,7 +117,8 @@ def _lines(ws: Workspace, ran: Ran) -> Iterator[Line]:
         yield f"✗ {key} was not published", "bold red"
         details += _aftermath(ws, ran)
     if ran.incident:
-        details.append(f"Next: dmesh incidents show {ran.incident}")
+        still = "" if ran.is_broken else "It has an open incident. "
+        details.append(f"{still}Next: dmesh incidents show {ran.incident}")
     yield from ((f"  {line}", "") for line in details)
 
 

@@ -1,6 +1,7 @@
 """Products that something else writes: external assets, checked where dmesh can read them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import dagster as dg
 
@@ -42,7 +43,10 @@ def external_definitions(
         yield from selected(context, steps.sla_results(product.key, reconcile=False))
         if seen.report is None:
             raise dg.Failure(seen.error, allow_retries=False)
-        facts = {"dagster/row_count": seen.report.rows, "contract version": contract.version}
+        facts: dict[str, Any] = {
+            "dagster/row_count": seen.report.rows,
+            "contract version": contract.version,
+        }
         context.op_execution_context.log_event(dg.AssetObservation(spec.key, metadata=facts))
         yield from selected(context, check_results(spec.key, contract, table, seen.report))
         if not seen.passed:
