@@ -7,11 +7,14 @@ hashes and broken rules with a tolerance go back to the data, and then to their 
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from dmesh_dagster.checks.bad_rows import save_bad_rows
 from dmesh_dagster.checks.compiler import compile_scan, is_flagged, is_hashed
@@ -56,9 +59,9 @@ class Scan:
         for index in self._flagged:
             self._flagged[index] += lot[f"mark{index}"].true_count
         for index, hashes in self._hashes.items():
-            hashes.add(lot[f"mark{index}"].drop_null().to_numpy())
+            hashes.add(np.from_dlpack(lot[f"mark{index}"].drop_null()))
         if len(faults := lot["faults"].flatten()):
-            positions = pc.add(pc.list_parent_indices(lot["faults"]), self.rows)
+            positions = _to_arrow(np.from_dlpack(pc.list_parent_indices(lot["faults"])) + self.rows)
             writer.write(
                 pa.table([faults.field("rule"), positions, faults.field("text")], _FAULT.names)
             )
@@ -106,7 +109,7 @@ class Scan:
     def _repeats(self, index: int, rule: UniqueRule) -> str | None:
         if index not in self._hashes:
             return select_repeats(self._batch, rule)
-        lots = (pa.record_batch([lot], _HASH) for lot in self._hashes[index].repeated())
+        lots = (pa.record_batch([_to_arrow(lot)], _HASH) for lot in self._hashes[index].repeated())
         self._con.execute(f"CREATE OR REPLACE TEMP TABLE {_SUSPECTS} (hash UBIGINT)")
         self._con.from_arrow(pa.RecordBatchReader.from_batches(_HASH, lots)).insert_into(_SUSPECTS)
         (suspected,) = one_row(self._con, f"SELECT count(*) FROM {_SUSPECTS}")
@@ -116,6 +119,12 @@ class Scan:
     def _tally(self, index: int, count: int) -> Tally:
         offenders = f"FROM {_FAULTS} WHERE rule = {index}"
         return tally(count, offenders, lambda query: self._con.sql(query).fetchall())
+
+
+def _to_arrow(numbers: NDArray[Any]) -> pa.Array:
+    """`pa.array`, like `to_numpy`, would spend half a second importing pandas."""
+    type = pa.from_numpy_dtype(numbers.dtype)
+    return pa.Array.from_buffers(type, len(numbers), [None, pa.py_buffer(numbers)])
 
 
 def _stream(con: Connection, query: str) -> Iterator[pa.RecordBatch]:

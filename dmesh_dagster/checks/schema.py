@@ -11,7 +11,7 @@ from pandera.config import ValidationDepth, config_context
 
 from dmesh_dagster.checks.conditions import IS_NULL
 from dmesh_dagster.checks.frames import check_frame, frame_run
-from dmesh_dagster.checks.rulebook import write_rulebook
+from dmesh_dagster.checks.rulebook import Rulebook, write_rulebook
 from dmesh_dagster.checks.rules import RowRule, Rule, Target, UniqueRule, ValueRule
 from dmesh_dagster.contracts.findings import Severity, Unenforced
 from dmesh_dagster.contracts.model import Contract, Table
@@ -37,7 +37,11 @@ class ContractSchema(pa.DataFrameSchema):
         """The contract's rules that this schema does not check."""
         return tuple((self.metadata or {})["unenforced"])
 
-    def rules(self) -> Iterator[Rule]:
+    def rulebook(self) -> Rulebook:
+        """What the SQL backend compiles."""
+        return Rulebook(tuple(self._rules()), self.unenforced)
+
+    def _rules(self) -> Iterator[Rule]:
         for column in self.columns.values():
             if not column.nullable:
                 yield column.metadata["required"]

@@ -9,7 +9,8 @@ from pathlib import Path
 from dmesh_dagster.checks.batch_rules import as_target
 from dmesh_dagster.checks.own_source import own_source
 from dmesh_dagster.checks.report import Report
-from dmesh_dagster.checks.validate import validate_batch
+from dmesh_dagster.checks.rulebook import write_rulebook
+from dmesh_dagster.checks.sql_backend import judge_batch
 from dmesh_dagster.contracts.findings import Unenforced
 from dmesh_dagster.contracts.model import Contract, Server, Table
 from dmesh_dagster.contracts.relationships import find_table
@@ -129,24 +130,20 @@ def check_files(
         reading = own.complete(options, found) if own else options
         batches[table.name] = read_found(con, found, table, reading, lazy=lazy)
     at_hand = {table.name: as_target(batches[table.name], table) for table in tables}
-    return {
-        table.name: validate_batch(
-            con,
-            contract,
-            table,
-            batches[table.name],
-            now=now,
-            targets={
-                position: at_hand[link.target_table]
-                for position, link in enumerate(table.relationships)
-                if link.target_file is None and link.target_table in at_hand.keys() - {table.name}
-            },
-            others=[target for name, target in at_hand.items() if name != table.name],
-            freshness=True,
-            bad_rows=bad_rows.get(table.name),
-        )
-        for table in tables
-    }
+
+    def judge(table: Table) -> Report:
+        targets = {
+            position: at_hand[link.target_table]
+            for position, link in enumerate(table.relationships)
+            if link.target_file is None and link.target_table in at_hand.keys() - {table.name}
+        }
+        # The rules of the table's pandera schema, without the second that importing it takes.
+        rulebook = write_rulebook(contract, table, targets, now)
+        others = [target for name, target in at_hand.items() if name != table.name]
+        batch, saved = batches[table.name], bad_rows.get(table.name)
+        return judge_batch(con, table, batch, rulebook, now=now, others=others, bad_rows=saved)
+
+    return {table.name: judge(table) for table in tables}
 
 
 def report_absent_tables(contract: Contract, reports: Mapping[str, Report]) -> dict[str, Report]:

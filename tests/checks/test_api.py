@@ -100,3 +100,17 @@ def test_bad_arguments_are_explained(file):
         dmesh.validate(file, GOOD, "orders")
     with pytest.raises(dmesh.DmeshError, match="got list"):
         dmesh.validate(file, [1])
+
+
+def test_the_command_does_without_pandas(write):
+    columns = "[{name: id, logicalType: integer, unique: true}]"
+    head = "apiVersion: v3.2.0\nkind: DataContract\nid: t\nversion: 1.0.0\nstatus: active\n"
+    write("t.odcs.yaml", f"{head}schema: [{{name: t, properties: {columns}}}]")
+    write("t.csv", "id\n1\n1\nx\n")
+    script = (
+        "import atexit, sys; from dmesh_dagster.cli.app import main;"
+        "atexit.register(lambda: print('pandas' in sys.modules));"
+        "main(['check', 't.odcs.yaml', 't.csv'])"
+    )
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert ran.returncode == 1 and ran.stdout.endswith("False\n")

@@ -1,0 +1,82 @@
+"""Judges a batch by a table's rules, in SQL. It imports neither pandera nor pandas."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dmesh_dagster.checks.batch_rules import judge_batch_rules
+from dmesh_dagster.checks.parts import with_named_fields
+from dmesh_dagster.checks.report import Report, Violation
+from dmesh_dagster.checks.rulebook import Rulebook
+from dmesh_dagster.checks.rules import RowRule, Rule, Target
+from dmesh_dagster.checks.scan import Scan
+from dmesh_dagster.checks.scratch import scratch_folder
+from dmesh_dagster.checks.verdict import judge_columns, judge_rows, refusing
+from dmesh_dagster.contracts.model import Table
+from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.engines.duckdb import UNSCANNABLE, Connection, explained
+
+if TYPE_CHECKING:
+    from dmesh_dagster.engines.trino.cluster import Cluster
+
+
+def judge_batch(
+    con: "Connection | Cluster",
+    table: Table,
+    batch: Batch,
+    rulebook: Rulebook,
+    *,
+    now: datetime,
+    others: Sequence[Target] = (),
+    bad_rows: Path | None = None,
+) -> Report:
+    """Raises DmeshError when the data cannot be read.
+
+    SQL rules may read `others` by name. `bad_rows` is written only if rows break a blocking rule.
+    """
+    rules = rulebook.rules
+    if isinstance(con, Connection):
+        with explained(f"Cannot check {table.name}"):
+            batch, rows, found = _judge_rows(con, table, batch, rules, bad_rows)
+            found |= judge_batch_rules(con, table, batch, rules, rows=rows, now=now, others=others)
+    else:
+        from dmesh_dagster.checks.trino.backend import judge_in_cluster
+
+        rows, found = judge_in_cluster(con, table, batch, rules, now, bad_rows)
+    columns = judge_columns(table, batch.fields, batch.undeclared)
+    return report_on(rulebook, rows, found, columns, batch.notes)
+
+
+def _judge_rows(
+    con: Connection, table: Table, batch: Batch, rules: Sequence[Rule], bad_rows: Path | None
+) -> tuple[Batch, int, dict[Rule, Violation]]:
+    """Gives the reading that was judged, since a hopeful one may have to be settled."""
+    named = with_named_fields(batch)
+    own = [rule for rule in rules if isinstance(rule, RowRule) and rule.applies_to(batch)]
+    try:
+        with scratch_folder(con) as folder, closing(Scan(con, named, own, folder)) as scan:
+            if not (batch.settle and any(rule.name == "type" for rule in scan.marked())):
+                broken = scan.broken()
+                if bad_rows and (blocking := refusing(broken)):
+                    scan.save_bad_rows(blocking, bad_rows)
+                judge = partial(judge_rows, table, batch=batch, rows=scan.rows)
+                return batch, scan.rows, {rule: judge(rule, each) for rule, each in broken.items()}
+    except UNSCANNABLE:
+        if batch.settle is None:
+            raise
+    assert batch.settle is not None
+    return _judge_rows(con, table, batch.settle(), rules, bad_rows)
+
+
+def report_on(
+    rulebook: Rulebook,
+    rows: int,
+    found: Mapping[Rule, Violation],
+    columns: Sequence[Violation],
+    notes: tuple[str, ...] = (),
+) -> Report:
+    violations = (*columns, *(found[rule] for rule in rulebook.rules if rule in found))
+    return Report(rows=rows, violations=violations, unenforced=rulebook.unenforced, notes=notes)
