@@ -15,11 +15,22 @@ from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.model import UNSERVED, Domain, Product, Unregistered
 from dmesh_dagster.mesh.reading import read_settings
 from dmesh_dagster.mesh.settings.building import ProductSettings
+from dmesh_dagster.mesh.settings.engine import STAGING
 from dmesh_dagster.mesh.settings.files import DomainFile
 
 NOT_DOMAINS = ("teams", "approvals")
 # These already mean something as the first part of a table's name.
-RESERVED = ("source", "dmesh", "mesh", "main", "memory", "temp", "system", "information_schema")
+RESERVED = (
+    "source",
+    "dmesh",
+    STAGING,
+    "mesh",
+    "main",
+    "memory",
+    "temp",
+    "system",
+    "information_schema",
+)
 _NAME = re.compile(r"\w([\w -]*\w)?")
 _MAJOR = re.compile(r"v?\d{1,9}")
 _VERSIONED = re.compile(r".+_v\d+")
