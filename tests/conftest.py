@@ -20,6 +20,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes make poor names, and gzip's hold the time, so two workers would not agree on them."""
+    return argname if isinstance(val, bytes) else None
+
+
 @dataclass
 class Ran:
     code: int
