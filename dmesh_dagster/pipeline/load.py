@@ -26,7 +26,8 @@ from dmesh_dagster.pipeline.commits import Writer
 from dmesh_dagster.pipeline.outcome import Fault
 from dmesh_dagster.pipeline.runner import Runner
 from dmesh_dagster.pipeline.workspace import Workspace
-from dmesh_dagster.storage.versions import Version
+from dmesh_dagster.storage.versions import Publication, Version
+from dmesh_dagster.storage.views import missing_files
 
 T = TypeVar("T")
 _MOST_VALUES = 5
@@ -55,6 +56,12 @@ def blamed_on(fault: Fault, doing: str) -> Iterator[None]:
     except DmeshError as error:
         full = any(words in str(error) for words in _DISK_FAULTS)
         raise LoadFailure(error, Fault.PLATFORM if full else fault) from None
+
+
+def require_files(publication: Publication) -> None:
+    """Lost files are the platform's fault, whichever product comes to read them."""
+    if fault := missing_files(publication.version.table, publication.contents):
+        raise LoadFailure(DmeshError(fault), Fault.PLATFORM)
 
 
 @dataclass(frozen=True, kw_only=True)

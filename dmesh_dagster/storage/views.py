@@ -35,11 +35,17 @@ def declared_rows(contents: Contents) -> str:
     return f"(SELECT {names} FROM {stored_rows(contents)})"
 
 
+def missing_files(key: str, contents: Contents) -> str | None:
+    """What to tell a reader if local data files are gone. Those in S3 are not looked for."""
+    if any("://" not in file and not Path(file).exists() for file in contents.files):
+        return f"Data files of {key} are missing. Restore them, then run `dmesh repair`."
+    return None
+
+
 def definitions(key: str, contents: Contents, access: Access) -> dict[str, str]:
     """A table's two views, by name. A mask is NULL, which no filter or join can see through."""
-    if any("://" not in file and not Path(file).exists() for file in contents.files):
+    if fault := missing_files(key, contents):
         # DuckDB would refuse to make the view, and one damaged table must not stop the others.
-        fault = f"Data files of {key} are missing. Restore them, then run `dmesh repair`."
         return dict.fromkeys((key, key + TIMES), f"SELECT 1 WHERE error({quote_text(fault)})")
     shown = [
         _blank(column) if column.name in access.masked else quote_name(column.name)

@@ -121,3 +121,24 @@ def test_a_source_takes_only_so_many_loads_at_once(folder):
         assert shop.load("id,amount", "1,1", progress=steps.append).result == "failed"
     assert "waiting for other loads of source events" in steps
     ok(shop.publish(EVENTS))
+
+
+@pytest.mark.parametrize("reader", ["sql", "python", "relationship"])
+def test_a_dependant_names_the_table_whose_data_files_are_missing(folder, reader):
+    shop, key = events(folder), "shop.notes_v1"
+    link = {"relationships": [{"to": "events_v1.odcs.yaml#/schema/events/properties/id"}]}
+    code = "def build(events):\n    return events[['id']]\n"
+    keys, build = {
+        "sql": ({}, {"sql": f"select id from {EVENTS}"}),
+        "python": ({}, {"python": code, "settings": {"inputs": [EVENTS]}}),
+        "relationship": (link, {"csv": "id\n1\n"}),
+    }[reader]
+    shop.files.product(key, [column("id", "integer", **keys)], **build)
+    ok(shop.load("id,amount", "1,1"))
+    [file] = map(Path, shop.ws.publication(EVENTS).contents.files)
+    aside = file.rename(folder / "aside")
+    failed = shop.publish(key)
+    assert (failed.result, failed.fault) == ("failed", "platform"), failed
+    assert f"Data files of {EVENTS} are missing" in failed.error and "dmesh repair" in failed.error
+    aside.rename(file)
+    ok(shop.publish(key))

@@ -14,7 +14,7 @@ from dmesh_dagster.mesh.model import Build, PythonBuild, SourceBuild, SqlBuild
 from dmesh_dagster.mesh.settings.sources import SourceSettings
 from dmesh_dagster.pipeline.cluster.runner import ClusterRunner
 from dmesh_dagster.pipeline.cluster.transforms import run_in_cluster
-from dmesh_dagster.pipeline.load import Load, blamed_on
+from dmesh_dagster.pipeline.load import Load, blamed_on, require_files
 from dmesh_dagster.pipeline.outcome import Fault
 from dmesh_dagster.pipeline.retrying import with_sources
 from dmesh_dagster.pipeline.sla.reconciliation import figures_with_load
@@ -60,9 +60,11 @@ def _from_transform(load: Load, build: SqlBuild | PythonBuild) -> Batch:
         note_reads(connection, product.team, product.inputs, load.now)
     if isinstance(build, SqlBuild) and isinstance(load.runner, ClusterRunner):
         return run_in_cluster(load, load.runner, build, _sources(load, load.con, build), table)
+    inputs = list(filter(None, map(load.ws.publication, product.inputs)))
+    for publication in inputs:
+        require_files(publication)
     con = load.connect(product.team, product.inputs)
     views.create(con, {name: f"FROM {rows}" for name, rows in _sources(load, con, build).items()})
-    inputs = filter(None, map(load.ws.publication, product.inputs))
     lock_down(con, [load.folder, *(file for each in inputs for file in each.contents.files)])
     if isinstance(build, SqlBuild):
         batch = from_relation(con, run_query(load, con, build), table)

@@ -13,7 +13,7 @@ from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline import serving
 from dmesh_dagster.pipeline.evolution.in_force import history_approved
-from dmesh_dagster.pipeline.load import Load
+from dmesh_dagster.pipeline.load import Load, require_files
 from dmesh_dagster.pipeline.runner import Runner
 from dmesh_dagster.pipeline.steps.existing import equal, old_rows, same_content
 from dmesh_dagster.pipeline.steps.modes import EVERY_ROW, NO_ROW, Change, matched
@@ -29,14 +29,13 @@ FOUNDATIONS = ("type", "primaryKey", "unique")
 
 def targets_of(ws: Workspace, product: Product, runner: Runner | None = None) -> dict[int, Target]:
     """The last published version of each other table that a relationship points at."""
-    return {
-        position: Target(
-            runner.stored(found) if runner else declared_rows(found.contents),
-            serving.product_of(ws.mesh, found).table,
-        )
-        for position, key in product.references.items()
-        if key != product.key and (found := ws.publication(key))
-    }
+    targets = {}
+    for position, key in product.references.items():
+        if key != product.key and (found := ws.publication(key)):
+            require_files(found)
+            rows = runner.stored(found) if runner else declared_rows(found.contents)
+            targets[position] = Target(rows, serving.product_of(ws.mesh, found).table)
+    return targets
 
 
 def judge(load: Load, batch: Batch) -> Report:
