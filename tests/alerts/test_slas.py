@@ -1,6 +1,7 @@
 import duckdb
 import pytest
 
+from dmesh_dagster.alerts.incidents import open_incidents
 from dmesh_dagster.mesh.promises import promise_findings
 from dmesh_dagster.mesh.reconciling import reconcile_findings
 from dmesh_dagster.pipeline.observed import look
@@ -278,3 +279,19 @@ def test_an_sla_that_cannot_be_measured_says_why(plant, entry, why):
     plant.define(LATENCY, entry)
     [finding] = promise_findings(plant.mesh.open().products[READINGS])
     assert why in finding.message
+
+
+def test_a_second_breach_of_one_kind_joins_the_incident_and_keeps_it_open(plant, inbox):
+    plant.define(sla("latency", 6, "h", "at"), sla("latency", 10, "min"))
+    plant.load("a,2026-03-02T03:05:00Z,1")
+
+    def breaches(**after):
+        plant.monitor(**after)
+        with plant.open().state.connect() as connection:
+            return [len(each.details) for each in open_incidents(connection)]
+
+    assert breaches(minutes=6) == [1]
+    assert breaches(minutes=14) == [2]
+    assert inbox.counts() == {"plant-oncall": 1}
+    plant.load("a,2026-03-02T03:05:00Z,1", minutes=14)
+    assert breaches(minutes=14, seconds=30) == [1]
