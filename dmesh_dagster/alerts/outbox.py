@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from hashlib import sha256
 
 from sqlalchemy import Connection, select
 
@@ -12,6 +11,7 @@ from dmesh_dagster.mesh.model import Mesh
 from dmesh_dagster.storage.state import audit
 from dmesh_dagster.storage.state.outbox import outbox
 from dmesh_dagster.storage.state.schema import insert_new
+from dmesh_dagster.storage.versions import digest
 
 
 class Tone(StrEnum):
@@ -37,7 +37,7 @@ def queue(
     """Says whether it was new. An address gets the message of one key once."""
     shared = {**vars(message), "key": key, "recipient": recipient, "queued_at": now}
     rows = [
-        {**shared, "channel": channel.name, "address_digest": _digest(channel.address)}
+        {**shared, "channel": channel.name, "address_digest": digest(channel.address, 16)}
         for channel in channels_of(mesh, recipient)
     ]
     return sum(insert_new(connection, outbox, row) for row in rows) > 0
@@ -68,7 +68,3 @@ def queue_notice(
     details = {"key": key, "to": recipient, "title": title}
     audit.append(connection, "notice", subject or key, details, now)
     return True
-
-
-def _digest(address: str) -> str:
-    return sha256(address.encode()).hexdigest()[:16]

@@ -1,6 +1,5 @@
 """Where things are: pages in the site, and assets in Dagster."""
 
-import hashlib
 import re
 import unicodedata
 from pathlib import Path
@@ -8,7 +7,9 @@ from urllib.parse import urlsplit
 
 from dmesh_dagster.mesh.model import Mesh
 from dmesh_dagster.mesh.settings.base import expand
+from dmesh_dagster.storage.versions import digest
 
+_DIGITS = 6  # of the digest that keeps two names apart
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_]+")
 # Lower case only, since a folder may not tell cases apart.
 _FILE_NAME = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,119}")
@@ -18,7 +19,7 @@ def safe_name(text: str) -> str:
     """The text itself if Dagster allows it. Otherwise a digest keeps `x.y` apart from `x_y`."""
     if text and not _NOT_IN_A_NAME.search(text):
         return text
-    return f"{_plain(text)}_{_digest(text)}"
+    return f"{_plain(text)}_{digest(text, _DIGITS)}"
 
 
 def asset_path(table: str) -> list[str]:
@@ -29,7 +30,11 @@ def asset_path(table: str) -> list[str]:
 
 def slug(name: str) -> str:
     """A name as it can stand in a file's name or a URL."""
-    return name if _FILE_NAME.fullmatch(name) else f"{_plain(name).lower()[:80]}-{_digest(name)}"
+    return (
+        name
+        if _FILE_NAME.fullmatch(name)
+        else f"{_plain(name).lower()[:80]}-{digest(name, _DIGITS)}"
+    )
 
 
 def page_of(kind: str, name: str) -> str:
@@ -62,7 +67,3 @@ def web_address(text: object) -> str | None:
 def _plain(text: str) -> str:
     unaccented = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     return _NOT_IN_A_NAME.sub("_", unaccented).strip("_")
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:6]

@@ -64,5 +64,6 @@ class Publication(_Record):
     contents: Contents
 
 
-def digest(contract_text: str) -> str:
-    return hashlib.sha256(contract_text.encode()).hexdigest()[:32]
+def digest(text: str, length: int = 32) -> str:
+    """It is stored and is part of addresses, so it must never change."""
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
