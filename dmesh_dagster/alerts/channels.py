@@ -20,6 +20,7 @@ from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.settings.alerting import Alerting, Smtp
 from dmesh_dagster.mesh.settings.base import expand
 from dmesh_dagster.mesh.settings.files import MeshFile
+from dmesh_dagster.pipeline.sla.verdicts import show_time
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
@@ -54,7 +55,7 @@ def send(mesh: MeshFile, channel: Channel, message: Message, now: datetime) -> N
 
 
 def write_to_file(home: Path, recipient: str, message: Message, now: datetime) -> None:
-    heading = printable(f"{now:%Y-%m-%d %H:%M} UTC  to {recipient}: {message.title}")
+    heading = printable(f"{show_time(now)}  to {recipient}: {message.title}")
     with (home / ALERT_FILE).open("ab", buffering=0) as file:  # one write, so none interleave
         file.write(f"=== {heading}\n{message.body}\n\n".encode(errors="replace"))
         os.fsync(file.fileno())

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from dmesh_dagster.alerts.escalation import Progress, Step
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Mesh
+from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.storage.state.incidents import incident_events, incidents
 from dmesh_dagster.storage.state.schema import insert_new
 
@@ -173,7 +174,7 @@ def hold(
     change(connection, number, **{f"{kind}_by": by, f"{kind}_until": until})
     if kind == "acknowledged" and not incident.acknowledged_at:
         change(connection, number, acknowledged_at=now)
-    text = f"{kind.capitalize()} by {by} until {until:%Y-%m-%d %H:%M} UTC. {note or ''}"
+    text = f"{kind.capitalize()} by {by} until {show_time(until)}. {note or ''}"
     record(connection, number, text.strip(), now)
 
 

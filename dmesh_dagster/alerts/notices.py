@@ -15,11 +15,13 @@ from dmesh_dagster.changes.deployed import successor_of
 from dmesh_dagster.changes.lifecycle import migration_guide, sunset_of
 from dmesh_dagster.changes.proposal import Proposal
 from dmesh_dagster.changes.rules import Bump, Rule
+from dmesh_dagster.checks.verdict import count_of
 from dmesh_dagster.contracts import loader
 from dmesh_dagster.mesh.graph import affected_consumers
 from dmesh_dagster.mesh.model import Consumer, Mesh, Product
 from dmesh_dagster.pipeline.evolution import registry
 from dmesh_dagster.pipeline.evolution.in_force import deployed_standing, takes_effect
+from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state import registrations
 
@@ -97,7 +99,7 @@ def _change_notice(
     what = "has a breaking change" if any(change.breaking for change in changes) else "has changed"
     if any(change.rule is Rule.DEPRECATED and change.spot.table is None for change in changes):
         what = "is deprecated"
-    when = f"from {start:%Y-%m-%d %H:%M} UTC" if start else "from its next publication"
+    when = f"from {show_time(start)}" if start else "from its next publication"
     lines = [f"Version {contract.version} applies {when}:", *_listed(changes)]
     lines += _moving(mesh, product)
     consumers = (*mesh.consumers.get(product.key, ()), *indirect)
@@ -113,7 +115,7 @@ def _remind(ws: Workspace, product: Product, now: datetime) -> None:
     if days is None:
         return
     consumers = ws.mesh.consumers.get(key, ())
-    title = f"{key} reaches its sunset within {days} day{'s' * (days > 1)}"
+    title = f"{key} reaches its sunset within {count_of(days, 'day')}"
     title = title if days else f"{key} is past its sunset"
     name = f"sunset:{key}:{sunset:%Y-%m-%d}:{days}"
     lines = ["Your team is still registered for it.", *_moving(ws.mesh, product)]

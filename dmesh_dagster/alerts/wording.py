@@ -11,6 +11,7 @@ from dmesh_dagster.alerts.incidents import Incident
 from dmesh_dagster.alerts.outbox import Message, Tone
 from dmesh_dagster.alerts.recipients import contact_of, first_contact
 from dmesh_dagster.checks.render import listed, printable
+from dmesh_dagster.checks.verdict import count_of
 from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.mesh.graph import affected_columns
 from dmesh_dagster.mesh.model import Consumer, Mesh, Product
@@ -104,9 +105,7 @@ class Wording:
             return "Readers see the table as it is now, since dmesh only observes it."
         if version is None:
             return "No version has been published."
-        facts = (
-            f"{version.rows:,} row{'s' * (version.rows != 1)}, contract {version.contract_version}"
-        )
+        facts = f"{count_of(version.rows, 'row')}, contract {version.contract_version}"
         label = "Serving" if self.incident.closed_at else "Still serving"
         return f"{label}: the version of {show_time(version.published_at)} ({facts})."
 

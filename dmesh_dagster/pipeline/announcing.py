@@ -2,6 +2,8 @@
 
 from sqlalchemy import Connection
 
+from dmesh_dagster.governance.words import listed
+from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.storage.state.announcements import announcements
 from dmesh_dagster.storage.versions import Version
 
@@ -14,7 +16,7 @@ def announce(connection: Connection, version: Version) -> None:
     if version.action == "rollback":
         messages["was rolled back"] = (
             f"It holds the {version.rows:,} rows that were published at "
-            f"{version.published_at:%Y-%m-%d %H:%M} UTC again. "
+            f"{show_time(version.published_at)} again. "
             f"Figures read since then may change.{reason}"
         )
     if version.action == "release":
@@ -22,10 +24,8 @@ def announce(connection: Connection, version: Version) -> None:
             f"{version.marks['degraded']} It shows as degraded until its next clean load."
         )
     if periods := version.restated:
-        more = len(periods) - _MOST_PERIODS
-        listed = ", ".join(periods[:_MOST_PERIODS]) + (f" and {more} more" if more > 0 else "")
         messages["was restated"] = (
-            f"Rows that were already published have changed for {listed}. "
+            f"Rows that were already published have changed for {listed(periods, _MOST_PERIODS)}. "
             "Figures taken from them may change."
         )
     for title, body in messages.items():

@@ -21,6 +21,7 @@ from dmesh_dagster.pipeline.evolution.registry import (
     record_registrations,
 )
 from dmesh_dagster.pipeline.load import Load
+from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.home import is_scratch
 from dmesh_dagster.storage.state import registrations
@@ -55,7 +56,7 @@ def unapproved_breaks(load: Load) -> Iterator[Violation]:
         start = takes_effect(ws, product, old, found, load.now)
         message = (
             f"Judged by version {old.version}: consumers' notice of {product.contract.version} "
-            f"runs until {start:%Y-%m-%d %H:%M} UTC."
+            f"runs until {show_time(start)}."
         )
         yield load.violation("notice-period", message, severity=Severity.WARNING)
     for change, teams in found.unapproved.items():

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 from dmesh_dagster.changes.change import one_line
 from dmesh_dagster.checks.render import describe_violations
+from dmesh_dagster.checks.verdict import count_of
 from dmesh_dagster.errors import location
 from dmesh_dagster.pipeline.evolution.drift import Drift
 from dmesh_dagster.pipeline.evolution.figures import Move, Number
@@ -27,7 +28,7 @@ def describe_drift(drift: Drift, *, strict: bool) -> Iterator[str]:
         return
     moved = drift.has_moved(strict=strict)
     verdict = "has moved away from" if moved else "matches"
-    rows = f"{drift.rows:,} row{'s' * (drift.rows != 1)} read"
+    rows = f"{count_of(drift.rows, 'row')} read"
     yield f"{'✗' if moved else '✓'} source {drift.source} {verdict} {drift.table} ({rows})"
     yield from (f"  {line}" for line in describe_violations(drift.differences))
     if moved:
