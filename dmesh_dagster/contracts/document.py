@@ -27,11 +27,13 @@ Key = str | int
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SPECIAL = {"true": True, "false": False, "null": None, "~": None, "": None}
-_MARKS = (
+# UTF-32's come first, as one of them starts with one of UTF-16's.
+BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
 )
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _LINE_START = re.compile(r"^[ \xa0-]*+(?:\w++:[ \xa0]++)?", re.MULTILINE)
@@ -59,7 +61,9 @@ class Document:
 
 def decode(content: bytes) -> str:
     """Text as editors save it: UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
+    encoding = next(
+        (name for mark, name in BYTE_ORDER_MARKS if content.startswith(mark)), "utf-8-sig"
+    )
     if encoding == "utf-8-sig" and content[:2].count(0) == 1:
         encoding = "utf-16-le" if content[0] else "utf-16-be"
     try:

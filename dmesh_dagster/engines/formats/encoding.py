@@ -10,19 +10,13 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from dmesh_dagster.contracts.document import BYTE_ORDER_MARKS
 from dmesh_dagster.engines.duckdb import Connection, scratch_file
 from dmesh_dagster.engines.formats.rows import MAX_ROW_BYTES, TOO_LONG
 from dmesh_dagster.engines.options import setting
 from dmesh_dagster.errors import DmeshError
 
 _CHUNK = 2**20
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 # Western text has no letters of UTF-8 in it, and no long runs of accented ones.
 _NOT_WESTERN = re.compile(
     rb"[\xc2\xc3\xc5][\x80-\xbf]|[\xe2-\xef][\x80-\xbf]{2}|[\x80-\xff]{5}|[\x81\x8d\x8f\x90\x9d]"
@@ -70,7 +64,7 @@ def write_chunks(con: Connection, content: Iterable[bytes], suffix: str) -> Path
 
 def marked_encoding(head: bytes) -> str | None:
     """The encoding that the first bytes give away."""
-    for mark, encoding in _MARKS:
+    for mark, encoding in BYTE_ORDER_MARKS:
         if head.startswith(mark):
             return encoding
     for encoding, high in (("utf-16-le", head[1:400:2]), ("utf-16-be", head[0:400:2])):
