@@ -33,18 +33,6 @@ class DataFile:
         return cls(path, name, Path(name.lower().removesuffix(".gz")).suffix[1:])
 
 
-def read_files(
-    con: Connection,
-    paths: Iterable[Path | str],
-    table: Table,
-    options: ReadOptions | None = None,
-    *,
-    lazy: bool = False,
-) -> Batch:
-    """Files, folders and globs, as one batch. A caller that is `lazy` must heed `Batch.settle`."""
-    return read_found(con, find_files(paths), table, options or ReadOptions(), lazy=lazy)
-
-
 def find_files(patterns: Iterable[Path | str], folder: Path = Path()) -> list[DataFile]:
     found: dict[Path, None] = {}
     for pattern in patterns:
@@ -79,6 +67,7 @@ def read_found(
     *,
     lazy: bool = False,
 ) -> Batch:
+    """The files as one batch. A caller that is `lazy` must heed `Batch.settle`."""
     opened = [open_file(con, file, table, options) for file in files]
     typed = [file for file in opened if isinstance(file, DataFile)]
     schemas = {parquet.schema_of(con, file.path, file.name) for file in typed}

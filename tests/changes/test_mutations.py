@@ -16,9 +16,9 @@ from dmesh_dagster.changes.rules import Bump
 from dmesh_dagster.checks.validate import validate_batch
 from dmesh_dagster.contracts.loader import parse
 from dmesh_dagster.engines.duckdb import connect
-from dmesh_dagster.engines.files import read_files
 from tests.support.changes import ORDERS, loaded
 from tests.support.meshes import NOW
+from tests.support.reading import read_files
 
 DELETED = object()
 OLD = loaded(ORDERS)

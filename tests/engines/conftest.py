@@ -1,8 +1,8 @@
 import pytest
 
 from dmesh_dagster.engines.duckdb import connect
-from dmesh_dagster.engines.files import read_files
 from dmesh_dagster.engines.options import ReadOptions
+from tests.support.reading import read_files
 
 
 @pytest.fixture(scope="module")

@@ -3,10 +3,9 @@ import gzip
 import duckdb
 import pytest
 
-from dmesh_dagster.engines.files import read_files
 from dmesh_dagster.engines.formats.rows import MAX_ROW_BYTES
 from dmesh_dagster.errors import DmeshError
-from tests.support.reading import table, values
+from tests.support.reading import read_files, table, values
 
 TABLE = table(id="integer", v="string")
 CLEAN = "id,v\n1,Müller\n2,b\n"

@@ -11,10 +11,9 @@ import duckdb
 import pytest
 
 from dmesh_dagster.engines.duckdb import EngineSettings, connect, lock_down
-from dmesh_dagster.engines.files import read_files
 from dmesh_dagster.engines.staging import land
 from dmesh_dagster.errors import DmeshError
-from tests.support.reading import Misfit, table, values
+from tests.support.reading import Misfit, read_files, table, values
 
 TABLE = table(id="integer", v="string")
 
@@ -133,9 +132,10 @@ def test_an_endless_row_is_refused_under_a_memory_cap(write, name, start, filler
 import resource
 resource.setrlimit(resource.RLIMIT_DATA, (700 * 2**20,) * 2)
 from dmesh_dagster.contracts.model import Table
-from dmesh_dagster.engines import duckdb, files
+from dmesh_dagster.engines import duckdb, files, options
 con = duckdb.connect(duckdb.EngineSettings(threads=2))
-files.read_files(con, [{str(path)!r}], Table(name="t", columns=()))
+found = files.find_files([{str(path)!r}])
+files.read_found(con, found, Table(name="t", columns=()), options.ReadOptions())
 """
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "limit of 8 MiB" in ran.stderr.splitlines()[-1]

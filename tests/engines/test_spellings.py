@@ -4,8 +4,7 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from dmesh_dagster.engines.files import read_files
-from tests.support.reading import Misfit, of, table, values
+from tests.support.reading import Misfit, of, read_files, table, values
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ from io import BytesIO
 import openpyxl
 
 from dmesh_dagster.contracts.model import Column, DataType, Kind, Table
+from dmesh_dagster.engines.files import find_files, read_found
+from dmesh_dagster.engines.options import ReadOptions
 
 
 def of(kind, **options):
@@ -18,6 +20,10 @@ def column(name, type):
 
 def table(**types):
     return Table(name="t", columns=tuple(column(name, type) for name, type in types.items()))
+
+
+def read_files(con, patterns, table, options=None, *, lazy=False):
+    return read_found(con, find_files(patterns), table, options or ReadOptions(), lazy=lazy)
 
 
 @dataclass
