@@ -7,8 +7,9 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from dmesh_dagster.alerts.delivery import deliveries
-from dmesh_dagster.alerts.escalation import State, coming_steps
+from dmesh_dagster.alerts.escalation import State, Step, coming_steps
 from dmesh_dagster.alerts.incidents import Incident, get_incident, timeline
+from dmesh_dagster.alerts.telling import superior_at
 from dmesh_dagster.alerts.wording import Wording
 from dmesh_dagster.checks.render import printable
 from dmesh_dagster.contracts.durations import show_duration
@@ -42,8 +43,11 @@ def incident_page(ws: Workspace, number: int, now: datetime) -> list[str]:
     lines += Wording(ws.mesh, ws.served(), ws.versions(), incident, now).situation(whole=True)
     lines += ["", "Timeline", *(f"  {show_time(at)}  {text}" for at, text in events)]
     if not incident.closed_at:
-        coming = coming_steps(incident, ws.mesh.settings.alerts.escalation)
-        lines += [f"  {show_time(at)}  (to come) The {step} is alerted." for step, at in coming]
+        lines += [
+            f"  {show_time(at)}  (to come) The {step} is alerted."
+            for step, at in coming_steps(incident, ws.mesh.settings.alerts.escalation)
+            if step is Step.ONCALL or superior_at(ws.mesh, incident, step)
+        ]
     if sent:
         lines += ["", "Messages", *(f"  {each}  {each.title}" for each in sent)]
     if not incident.closed_at:

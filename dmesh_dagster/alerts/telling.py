@@ -51,7 +51,7 @@ def _advance(connection: Connection, wording: Wording) -> bool:
         if step is Step.RESOLUTION:
             for recipient in _to_hear_resolution(mesh, incident):
                 send(step, recipient, wording.resolution())
-        elif superior := _superior(mesh, incident, step):
+        elif superior := superior_at(mesh, incident, step):
             so_far = replace(wording, incident=replace(incident, told=told))
             alert(step, superior, so_far.to_owner(step), ", by escalation")
     if not steps and told == incident.told:
@@ -89,7 +89,7 @@ def _to_hear_resolution(mesh: Mesh, incident: Incident) -> Sequence[str]:
     return [first_contact(mesh, incident.team)]
 
 
-def _superior(mesh: Mesh, incident: Incident, step: Step) -> str | None:
+def superior_at(mesh: Mesh, incident: Incident, step: Step) -> str | None:
     """None if the team has no such contact, or it was the first to be paged."""
     team = incident.team or mesh.settings.platform
     recipient = AUTHORITY if step is Step.AUTHORITY else f"{team}/{step}"

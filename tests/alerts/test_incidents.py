@@ -52,18 +52,25 @@ def test_a_refusal_escalates_and_everyone_told_hears_of_the_resolution_once(mesh
 def test_holds_have_a_name_and_delay_the_escalation(mesh, watch, inbox, dmesh):
     record_failure(watch.open(), SUBSCRIPTIONS, "Killed.", now=NOW, run_id="a")
     watch.monitor()
-    acked = dmesh("incidents", "ack", 1, "--by", "ana", "--for", "2h", *now_option(minutes=5))
-    assert "acknowledged by ana until 2026-03-02 11:05 UTC" in acked.out
+    acked = dmesh("incidents", "ack", 1, "--by", "on-call", "--for", "2h", *now_option(minutes=5))
+    assert "acknowledged by on-call until 2026-03-02 11:05 UTC" in acked.out
     assert not watch.monitor(minutes=124).sent
     watch.monitor(minutes=125)
-    assert "acknowledgement by ana has expired" in inbox.to("billing-lead")[0]
+    assert "acknowledgement by on-call has expired" in inbox.to("billing-lead")[0]
 
     dmesh(
-        "incidents", "silence", 1, "--by", "bo", "--reason", "Vendor is down", *now_option(hours=3)
+        "incidents",
+        "silence",
+        1,
+        "--by",
+        "team lead",
+        "--reason",
+        "Vendor is down",
+        *now_option(hours=3),
     )
     assert not watch.monitor(hours=26).sent
     [listed] = dmesh("incidents", "--format", "json", *now_option(hours=26)).json["incidents"]
-    assert (listed["state"], listed["silenced_by"]) == ("silenced", "bo")
+    assert (listed["state"], listed["silenced_by"]) == ("silenced", "team lead")
     assert listed["acknowledged_at"] == at(minutes=5).isoformat()
     assert "Vendor is down" in dmesh("incidents", "show", 1).out
 
@@ -162,3 +169,13 @@ def test_a_step_that_crashes_stops_no_alert_and_is_itself_an_incident(watch, inb
     assert "monitor could not count beans" in inbox.to("authority")[0]
     assert inbox.to("billing-oncall")
     assert "secret-cell" not in str(inbox.received)
+
+
+def test_the_timeline_promises_no_alert_to_a_contact_that_the_team_lacks(mesh, watch, dmesh):
+    roles = {role: mesh.contact(f"billing-{role}") for role in ("oncall", "manager")}
+    mesh.write("teams/billing.yaml", roles)
+    record_failure(watch.open(), SUBSCRIPTIONS, "Killed.", now=NOW, run_id="a")
+    watch.monitor()
+    lines = dmesh("incidents", "show", 1, *now_option()).out.splitlines()
+    coming = [line.partition("(to come) ")[2] for line in lines if "(to come)" in line]
+    assert coming == ["The manager is alerted.", "The authority is alerted."]
