@@ -28,6 +28,7 @@ from dmesh_dagster.pipeline.operations.deleting import delete_rows
 from dmesh_dagster.pipeline.outcome import Result
 from dmesh_dagster.pipeline.publish import publish
 from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.disk import move_into_place
 from dmesh_dagster.storage.state import audit
 from dmesh_dagster.storage.state.identity import erased_keys
 from dmesh_dagster.storage.state.schema import insert_new
@@ -124,7 +125,7 @@ def _erase_from(ws: Workspace, person: Person, table: Stored, now: datetime) -> 
                 f"COPY (FROM {parquet_relation([file])} WHERE NOT {theirs})"
                 f" TO {quote_text(str(rest))} (FORMAT parquet)"
             )
-            rest.replace(file)
+            move_into_place(rest, file)
 
 
 def _rebuild(ws: Workspace, product: Product, now: datetime) -> Iterator[str]:
