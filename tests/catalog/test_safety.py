@@ -54,15 +54,20 @@ def test_no_sensitive_value_or_secret_reaches_the_site(folder):
     record = column("record", "object", classification="restricted")
     record["properties"] = [column("faith", enum=[{"value": "quaker"}])]
     mesh.product("care.notes_v1", [health, record], csv="")
-    grant = {"team": "finance", "product": "subscriptions_v1", "row_filter": "email = 'vip@x.org'"}
+    grant = {
+        "team": "finance",
+        "product": "subscriptions_v1",
+        "row_filter": "email = 'vip@example.org'",
+    }
     mesh.update("billing/domain.yaml", grants=[grant])
     mesh.update(
-        "teams/care.yaml", oncall={"email": "${ONCALL:-pager@x.org}", "notify": "${HOOK:-hooked}"}
+        "teams/care.yaml",
+        oncall={"email": "${ONCALL:-pager@example.org}", "notify": "${HOOK:-hooked}"},
     )
     mesh.subscriptions(3, extra="9,ACTIVE,1,nobody-at-home\n")
     watch = Watch(mesh)
     watch.run(SUBSCRIPTIONS)
-    report_fault(watch.open(), SUBSCRIPTIONS, "finance", "analyst", "See payer2@x.org", at())
+    report_fault(watch.open(), SUBSCRIPTIONS, "finance", "analyst", "See payer2@example.org", at())
     site = site_of(mesh)
     hidden = (
         "gout",

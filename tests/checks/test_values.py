@@ -49,7 +49,7 @@ CASES = [
     ("multipleOf", "integer", "multipleOf: 2.5", [5, -10], [2, 3]),
     ("multipleOf", DECIMAL, "multipleOf: 0.05", ["19.95"], ["19.99"]),
     ("minLength", "string", "minLength: 2", ["ab", "東京"], ["", "東"]),
-    ("maxLength", "string", "maxLength: 3", ["Zoë", "東京都"], ["abcd", "abc "]),
+    ("maxLength", "string", "maxLength: 3", ["Été", "東京都"], ["abcd", "abc "]),
     ("maxLength", "string, physicalType: varchar(2)", "", ["ab"], ["abc"]),
     ("pattern", "string", "pattern: '[0-9]{2}'", ["x12y"], ["x1y2"]),
     ("pattern", "string", "pattern: '^[0-9]{2}$'", ["12"], ["12\n", "\n12", "123"]),
@@ -76,7 +76,7 @@ CASES = [
 FORMAT_CASES = {
     "uuid": (["0B9F4C1E-6a52-4d0c-9d7e-3f1a2b4c5d6e"], ["0b9f4c1e6a524d0c9d7e3f1a2b4c5d6e"]),
     "email": (
-        ["o'neil+x@example.com", "zoë@bücher.example"],
+        ["o'clock+x@example.com", "café@bücher.example"],
         ["a@", "a b@c.d", "a..b@c.d", "a@b@c"],
     ),
     "hostname": (["db-1.example.com"], ["-a.example", "a_b.example", "a" * 64]),

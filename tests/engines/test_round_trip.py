@@ -39,7 +39,7 @@ ROWS = st.lists(
 # It leaves each column just one reading.
 TELLING = (
     1234567,
-    "Zoë €",
+    "Été €",
     Decimal("1234.50"),
     date(2026, 12, 25),
     datetime(2026, 12, 25, tzinfo=UTC),

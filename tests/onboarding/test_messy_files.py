@@ -35,7 +35,7 @@ def test_lines_that_were_taken_for_a_title_are_pointed_out(draft, write):
     assert "taken for a title" in ran.out
 
 
-@pytest.mark.parametrize("content", ["id,v\n", "1,ana@example.com\n2,ben@example.com\n"])
+@pytest.mark.parametrize("content", ["id,v\n", "1,buyer1@example.com\n2,buyer2@example.com\n"])
 def test_a_refusal_names_the_file(draft, dmesh, write, content):
     ran = dmesh("new", write("orders.csv", content))
     assert ran.code == 2

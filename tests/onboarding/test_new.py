@@ -15,7 +15,7 @@ from tests.support.meshes import billing_mesh
 NOW = "2026-03-02T09:00:00Z"
 CONTRACT = "contracts/sales/orders_v1.odcs.yaml"
 ORDERS = "order_id,status,contact,buyer,note,due_on,updated_at\n" + "".join(
-    f"{i},{['OPEN', 'NO'][i % 2]},p{i % 2}@example.com,{['Ada', 'Bo'][i % 2]},{'x' * (i % 2)},"
+    f"{i},{['OPEN', 'NO'][i % 2]},p{i % 2}@example.com,{['Buyer', 'Payer'][i % 2]},{'x' * (i % 2)},"
     f"2026-09-01,2026-03-01T0{i}:00:00Z\n"
     for i in range(8)
 )
@@ -47,7 +47,7 @@ def test_a_draft_has_rules_and_passes_on_its_own_data(draft, dmesh, write):
 def test_no_personal_value_is_copied_or_shown(draft, write):
     ran, contract = draft(write("orders.csv", ORDERS))
     assert contract.tables[0].column("contact").sensitive
-    assert not any(value in ran.text + contract.text for value in ("p0@", "Ada"))
+    assert not any(value in ran.text + contract.text for value in ("p0@", "Buyer"))
 
 
 @pytest.mark.parametrize(

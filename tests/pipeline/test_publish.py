@@ -61,7 +61,7 @@ def test_a_broken_contract_leaves_the_table_served_under_its_last_good_one(billi
 
 def test_a_column_is_masked_as_soon_as_it_is_classified_and_a_retired_table_goes(folder):
     shop = events(folder, column("name"))
-    ok(shop.load("id,amount,name", "1,2,Ada"))
+    ok(shop.load("id,amount,name", "1,2,buyer"))
     shop.files.edit(EVENTS_CONTRACT, "- name: name\n", "- classification: pii\n    name: name\n")
     assert shop.ws and shop.rows() == [(1, 2, None)]
     shop.files.edit(EVENTS_CONTRACT, "status: active", "status: retired")
