@@ -7,7 +7,7 @@ hashes and broken rules with a tolerance go back to the data, and then to their 
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import duckdb
 import numpy as np
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from dmesh_dagster.checks.bad_rows import save_bad_rows
 from dmesh_dagster.checks.compiler import compile_scan, is_flagged, is_hashed
-from dmesh_dagster.checks.hashes import HashFile
+from dmesh_dagster.checks.hashes import Hashes, HashFile
 from dmesh_dagster.checks.keys import select_orphans, select_repeats
 from dmesh_dagster.checks.parts import select_cells, text_of
 from dmesh_dagster.checks.rules import ReferenceRule, RowRule, UniqueRule, ValueRule
@@ -59,7 +59,7 @@ class Scan:
         for index in self._flagged:
             self._flagged[index] += lot[f"mark{index}"].true_count
         for index, hashes in self._hashes.items():
-            hashes.add(np.from_dlpack(lot[f"mark{index}"].drop_null()))
+            hashes.add(cast(Hashes, np.from_dlpack(lot[f"mark{index}"].drop_null())))
         if len(faults := lot["faults"].flatten()):
             positions = _to_arrow(np.from_dlpack(pc.list_parent_indices(lot["faults"])) + self.rows)
             writer.write(
