@@ -37,7 +37,7 @@ def _root(
 ) -> None:
     """Make a data mesh enforce its own contracts.
 
-    Exit 0: fine. Exit 1: a contract, policy or gate was broken. Exit 2: could not do the work.
+    Exit 0: fine. Exit 1: what it checks does not hold. Exit 2: could not do the work.
     """
 
 

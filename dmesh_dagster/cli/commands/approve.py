@@ -13,8 +13,8 @@ def command(
     names: Annotated[
         list[str],
         typer.Argument(
-            metavar="CHANGE...",
-            help="A change's fingerprint or table, from `dmesh gate`. For a mark, a finding's.",
+            metavar="CHANGE",
+            help="Tables or fingerprints, from `dmesh gate`. To mark a finding, give its own.",
         ),
     ],
     team: Annotated[

@@ -19,10 +19,16 @@ command = typer.Typer()
 @command.callback(invoke_without_command=True)
 def audit(
     context: typer.Context,
-    table: Annotated[str | None, typer.Option(help="Only entries about this table.")] = None,
-    kind: Annotated[str | None, typer.Option(help="Only this kind, such as refusal.")] = None,
+    table: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only entries about this table.")
+    ] = None,
+    kind: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this kind, such as refusal.")
+    ] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Only from this time.")] = None,
-    last: Annotated[int, typer.Option(min=1, help="How many of the newest to list.")] = 50,
+    last: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many of the newest to list.")
+    ] = 50,
     format: FormatOption = Format.TEXT,
     mesh: MeshOption = None,
 ) -> None:
@@ -30,7 +36,10 @@ def audit(
     if context.invoked_subcommand:
         context.obj = mesh
         return
+    from sqlalchemy import select
+
     from dmesh_dagster.cli.rows import print_table
+    from dmesh_dagster.contracts.suggest import hint
     from dmesh_dagster.storage.state.audit import audit_log, entries, timestamp
 
     wanted = [audit_log.c.subject == table] if table else []
@@ -38,13 +47,20 @@ def audit(
     wanted += [audit_log.c.at >= timestamp(read_now(since, "--since"))] if since else []
     with _connect(mesh) as connection:
         found = list(entries(connection, *wanted, last=last))
+        hints = []
+        for name, column in ((table, audit_log.c.subject), (kind, audit_log.c.kind)):
+            if name and not found:
+                logged = sorted(connection.scalars(select(column).distinct()))
+                hints += [hint(name, logged)] if logged and name not in logged else []
     if format is Format.JSON:
         print_json({"entries": [entry.to_json() for entry in found]})
     elif found:
         rows = ((e.number, e.at[:19].replace("T", " "), e.kind, e.subject, _gist(e)) for e in found)
         print_table(("entry", "time (UTC)", "kind", "subject", "details"), rows)
     else:
-        typer.echo("The log has no such entries." if wanted else "The log is empty.")
+        typer.echo(
+            " ".join(["The log has no such entries.", *hints]) if wanted else "The log is empty."
+        )
 
 
 @command.command()
@@ -73,7 +89,7 @@ def verify(
     with _connect(mesh or context.obj) as connection:
         number, last_hash, faults = verify(connection, list(_exported(against)) if against else [])
     if format is Format.JSON:
-        print_json({"sound": not faults, "entries": number, "hash": last_hash, "faults": faults})
+        print_json({"passed": not faults, "entries": number, "hash": last_hash, "faults": faults})
     else:
         sound = f"✓ All {number:,} entries are as they were written. Last hash: {last_hash}"
         typer.echo("\n".join(f"✗ {fault}" for fault in faults) or sound)

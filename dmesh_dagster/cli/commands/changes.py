@@ -24,7 +24,7 @@ command = typer.Typer(
 def drift(
     tables: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[TABLE]...", help="Default: all that are loaded from a source."),
+        typer.Argument(metavar="TABLE", help="Default: all that are loaded from a source."),
     ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Also fail on warnings, such as a new column.")
@@ -54,7 +54,7 @@ def drift(
 def preview(
     tables: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[TABLE]...", help="Default: those that differ from the base."),
+        typer.Argument(metavar="TABLE", help="Default: those that differ from the base."),
     ] = None,
     base: BaseOption = None,
     mesh: MeshOption = None,
@@ -82,8 +82,12 @@ def preview(
 
 @command.command()
 def parity(
-    old: Annotated[str, typer.Argument(help="The earlier major, such as billing.orders_v1.")],
-    new: Annotated[str, typer.Argument(help="The later one, whose `parity` settings apply.")],
+    old: Annotated[
+        str, typer.Argument(metavar="OLD", help="The earlier major, such as billing.orders_v1.")
+    ],
+    new: Annotated[
+        str, typer.Argument(metavar="NEW", help="The later one, whose `parity` settings apply.")
+    ],
     mesh: MeshOption = None,
     format: FormatOption = Format.TEXT,
     now: NowOption = None,

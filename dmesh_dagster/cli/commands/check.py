@@ -34,8 +34,8 @@ def command(
     data: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[DATA]...",
-            help="Files, folders or globs, or TABLE=FILE. Default: the contract's local server.",
+            metavar="DATA",
+            help="Files, folders or globs, or TABLE=FILE. Default: the local server or source.",
         ),
     ] = None,
     table: Annotated[

@@ -14,9 +14,9 @@ from dmesh_dagster.cli.options import console
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(help="Where the demo keeps its files.")] = Path(
-        "dmesh-demo"
-    ),
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="Where the demo keeps its files.")
+    ] = Path("dmesh-demo"),
 ) -> None:
     """Show dmesh at work, on a copy of the example mesh."""
     from dmesh_dagster.catalog.site import write_site

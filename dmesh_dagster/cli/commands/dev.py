@@ -8,9 +8,9 @@ from dmesh_dagster.cli.options import MeshOption
 def command(
     mesh: MeshOption = None,
     host: Annotated[
-        str, typer.Option(help="The address to listen on. The UI has no login.")
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on. The UI has no login.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="The UI's port.")] = 3000,
+    port: Annotated[int, typer.Option(metavar="N", help="The UI's port.")] = 3000,
 ) -> None:
     """Start the Dagster UI, with the daemon that runs schedules and alerts."""
     from dmesh_dagster.defs.server import serve

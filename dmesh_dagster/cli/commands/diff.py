@@ -9,8 +9,8 @@ from dmesh_dagster.cli.options import Format, FormatOption, NowOption, print_jso
 
 
 def command(
-    old: Annotated[Path, typer.Argument(help="The contract as it was.")],
-    new: Annotated[Path, typer.Argument(help="The contract as it will be.")],
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="The contract as it was.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The contract as it will be.")],
     mesh: Annotated[
         Path | None,
         typer.Option("--mesh", metavar="DIR", help="Apply this mesh's overrides of the rules."),

@@ -20,7 +20,7 @@ from dmesh_dagster.errors import DmeshError
 def command(
     mesh: MeshOption = None, format: FormatOption = Format.TEXT, now: NowOption = None
 ) -> None:
-    """Check sources, storage, alert channels and the daemon. Exits 1 if any needs fixing."""
+    """Check sources, storage, alert channels and the daemon. Exit 1 if any needs fixing."""
     from dmesh_dagster.alerts.installation import check_installation
     from dmesh_dagster.checks.render import printable
     from dmesh_dagster.governance.registration import open_mesh
@@ -32,7 +32,7 @@ def command(
     checks = check_installation(ws, moment, ("daemon", "dagster", partial(_dagster, ws.home)))
     faults = sum(not check.ok for check in checks)
     if format is Format.JSON:
-        print_json({"ok": not faults, "checks": [vars(check) for check in checks]})
+        print_json({"passed": not faults, "checks": [vars(check) for check in checks]})
     else:
         out, area = console(), None
         for check in checks:

@@ -30,7 +30,10 @@ def command(
     ] = False,
     by: Annotated[str, typer.Option(metavar="NAME", help="Who erases, for the audit log.")] = "",
     reason: Annotated[
-        str, typer.Option(help="Such as a request's number. The log keeps it, so name nobody.")
+        str,
+        typer.Option(
+            metavar="TEXT", help="Such as a request's number. It is logged, so name nobody."
+        ),
     ] = "",
     format: FormatOption = Format.TEXT,
     mesh: MeshOption = None,

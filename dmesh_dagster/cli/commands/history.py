@@ -12,7 +12,8 @@ _IN_JSON = {
 
 def command(
     table: Annotated[
-        str | None, typer.Argument(help="The default is the current version of every table.")
+        str | None,
+        typer.Argument(metavar="TABLE", help="Default: the current version of every table."),
     ] = None,
     format: FormatOption = Format.TEXT,
     mesh: MeshOption = None,

@@ -17,7 +17,7 @@ from dmesh_dagster.cli.options import (
 def command(
     format: FormatOption = Format.TEXT, mesh: MeshOption = None, now: NowOption = None
 ) -> None:
-    """Show how many keys each bridge maps, and which columns may be one thing under two names."""
+    """Show each bridge's coverage, and columns that look alike. Exit 1 if coverage falls short."""
     from dmesh_dagster.checks.render import printable
     from dmesh_dagster.governance.conflicts import conflicts
     from dmesh_dagster.mesh.entities import bridges

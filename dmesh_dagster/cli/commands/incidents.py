@@ -53,7 +53,7 @@ def list_incidents(
         typer.echo("\n".join(incident_line(incident, moment) for incident in found))
         typer.echo(f"Next: dmesh incidents show {found[-1].id}")
     else:
-        typer.echo("No incident is open.")
+        typer.echo("There has been no incident." if all else "No incident is open.")
 
 
 @command.command()
@@ -97,7 +97,7 @@ def silence(
 
 @command.command("open")
 def open_as_consumer(
-    table: Annotated[str, typer.Argument(metavar="TABLE")],
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="One that your team consumes.")],
     message: Annotated[str, typer.Argument(metavar="TEXT", help="What looks wrong.")],
     team: Annotated[str, typer.Option("--as", metavar="TEAM", help="Your team, a consumer.")],
     by: By = None,

@@ -16,7 +16,10 @@ def command(
     ] = None,
     email: Annotated[
         str | None,
-        typer.Option(help="Who is told when nobody else is. Default: git's.", metavar="ADDRESS"),
+        typer.Option(
+            help="The last contact of every escalation. Default: git's user.email.",
+            metavar="ADDRESS",
+        ),
     ] = None,
     mesh: Annotated[
         Path | None,

@@ -20,7 +20,7 @@ from dmesh_dagster.errors import DmeshError
 def command(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE]...", help="Files or folders. Default: the whole mesh."),
+        typer.Argument(metavar="FILE", help="Files or folders. Default: the whole mesh."),
     ] = None,
     checklist: Annotated[
         str | None,

@@ -22,7 +22,9 @@ _NO_DATA = "no data"
 
 
 def command(
-    days: Annotated[int, typer.Option(min=1, max=3660, help="How far back to look.")] = 30,
+    days: Annotated[
+        int, typer.Option(min=1, max=3660, metavar="N", help="How far back to look.")
+    ] = 30,
     mesh: MeshOption = None,
     format: FormatOption = Format.TEXT,
     now: NowOption = None,

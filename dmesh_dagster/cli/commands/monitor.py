@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def command(
     test: Annotated[
         str | None,
-        typer.Option(metavar="TEAM", help="Only send a test alert to each contact of this team."),
+        typer.Option(metavar="TEAM", help="Only send a test alert to this team, or `authority`."),
     ] = None,
     mesh: MeshOption = None,
     format: FormatOption = Format.TEXT,
@@ -30,7 +30,7 @@ def command(
 ) -> None:
     """Measure SLAs, open and escalate incidents, and send alerts.
 
-    Exits 1 while an incident is open or an alert is undelivered.
+    Exit 1 while an incident is open, an alert is undelivered or a step fails.
     """
     from pydantic_core import to_jsonable_python
 

@@ -17,7 +17,9 @@ class Format(StrEnum):
 
 
 def command(
-    sql: Annotated[str, typer.Argument(metavar="SQL", help="One DuckDB query that only reads.")],
+    sql: Annotated[
+        str, typer.Argument(metavar="SQL", help="One query that only reads, in the engine's SQL.")
+    ],
     team: Annotated[
         str | None,
         typer.Option("--as", metavar="TEAM", help="Read with this team's grants. It is logged."),

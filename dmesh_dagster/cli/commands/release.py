@@ -7,9 +7,13 @@ from dmesh_dagster.errors import DmeshError
 
 
 def command(
-    table: Annotated[str, typer.Argument(help="Its newest batch must have been refused.")],
+    table: Annotated[
+        str, typer.Argument(metavar="TABLE", help="Its newest batch must have been refused.")
+    ],
     by: Annotated[str, typer.Option(metavar="NAME", help="Who you are, for the audit log.")],
-    reason: Annotated[str, typer.Option(help="Ask for the release, as the table's owner.")] = "",
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Why. Giving it asks for the release.")
+    ] = "",
     approve: Annotated[
         bool, typer.Option("--approve", help="Approve another person's request, and publish.")
     ] = False,

@@ -14,7 +14,7 @@ def command(format: FormatOption = Format.TEXT, mesh: MeshOption = None) -> None
     repairs = repair(Workspace(open_mesh(root, now), home_of(root).resolve()), now)
     whole = all(each.whole for each in repairs)
     if format is Format.JSON:
-        print_json({"whole": whole, "repairs": [vars(each) for each in repairs]})
+        print_json({"passed": whole, "repairs": [vars(each) for each in repairs]})
     else:
         for each in repairs:
             typer.echo(f"{'✓' if each.whole else '✗'} {each.table}: {each.message}")

@@ -13,12 +13,16 @@ from dmesh_dagster.cli.options import (
 
 
 def command(
-    table: Annotated[str, typer.Argument(help="Such as billing.subscriptions_v1.")],
+    table: Annotated[
+        str, typer.Argument(metavar="TABLE", help="Such as billing.subscriptions_v1.")
+    ],
     to: Annotated[
         int | None,
         typer.Option(metavar="N", help="A version from `dmesh history`. Default: the load before."),
     ] = None,
-    reason: Annotated[str | None, typer.Option(help="For consumers and the audit log.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="For consumers and the audit log.")
+    ] = None,
     format: FormatOption = Format.TEXT,
     mesh: MeshOption = None,
     now: NowOption = None,

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def command(
     tables: Annotated[
-        list[str] | None, typer.Argument(metavar="[TABLE]...", help="Default: every table.")
+        list[str] | None, typer.Argument(metavar="TABLE", help="Default: every table.")
     ] = None,
     partition: Annotated[
         str | None, typer.Option(metavar="PERIOD", help="Load one period, such as 2026-03-01.")

@@ -36,7 +36,7 @@ _MOST_LISTED = 10
 
 def command(
     tables: Annotated[
-        list[str] | None, typer.Argument(metavar="[TABLE]...", help="Default: every table.")
+        list[str] | None, typer.Argument(metavar="TABLE", help="Default: every table.")
     ] = None,
     mesh: MeshOption = None,
     format: FormatOption = Format.TEXT,
@@ -80,7 +80,9 @@ def _lines(status: "MeshStatus", detailed: bool) -> "Iterator[Line]":
     if status.incidents:
         yield from [("", ""), ("Open incidents", "bold")]
         yield from ((incident_line(incident, status.now), "") for incident in status.incidents)
-        yield f"Next: dmesh incidents show {status.incidents[0].id}", ""
+        # The tables that were asked about come first.
+        own = (number for product in status.products for number in product.incidents)
+        yield f"Next: dmesh incidents show {min(own, default=status.incidents[0].id)}", ""
     if waiting := status.undelivered:
         yield from [("", ""), (f"Undelivered alerts: {len(waiting):,}", "bold red")]
         yield from ((f"  {each}  {each.title}", "") for each in waiting[:_MOST_LISTED])
