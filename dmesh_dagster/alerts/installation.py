@@ -15,11 +15,11 @@ from dmesh_dagster.alerts.environment import may_reach, why_not_live
 from dmesh_dagster.alerts.heartbeat import monitor_problem
 from dmesh_dagster.alerts.reach import everyone, reach_problem, unreached
 from dmesh_dagster.alerts.recipients import Channel, channels_of
-from dmesh_dagster.checks.render import listed
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.sources import reach_source
 from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.settings.base import expand
+from dmesh_dagster.phrases import listed
 from dmesh_dagster.pipeline.openlineage.sending import emitter, lineage_backlog, wants_lineage
 from dmesh_dagster.pipeline.sla.queries import try_reading
 from dmesh_dagster.pipeline.sla.reading import PROBE_SECONDS, EngineDown, Reader, reach_trino

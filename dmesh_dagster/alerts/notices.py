@@ -15,10 +15,10 @@ from dmesh_dagster.changes.deployed import successor_of
 from dmesh_dagster.changes.lifecycle import migration_guide, sunset_of
 from dmesh_dagster.changes.proposal import Proposal
 from dmesh_dagster.changes.rules import Bump, Rule
-from dmesh_dagster.checks.verdict import count_of
 from dmesh_dagster.contracts import loader
 from dmesh_dagster.mesh.graph import affected_consumers
 from dmesh_dagster.mesh.model import Consumer, Mesh, Product
+from dmesh_dagster.phrases import count_of
 from dmesh_dagster.pipeline.evolution import registry
 from dmesh_dagster.pipeline.evolution.in_force import deployed_standing, takes_effect
 from dmesh_dagster.pipeline.sla.verdicts import show_time

@@ -9,10 +9,10 @@ from dmesh_dagster.alerts.delivery import Delivery, send_now
 from dmesh_dagster.alerts.environment import why_not_live
 from dmesh_dagster.alerts.outbox import Message
 from dmesh_dagster.alerts.recipients import AUTHORITY, channels_of, members
-from dmesh_dagster.checks.render import listed
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.model import Mesh
+from dmesh_dagster.phrases import listed
 from dmesh_dagster.pipeline.workspace import Workspace
 
 _NO_CHANNEL = "add `notify` URLs to the contacts, or alerts.smtp to mesh.yaml"

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from dmesh_dagster.alerts.incidents import Condition, sync_conditions
 from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.phrases import count_of
 from dmesh_dagster.pipeline.retention import retention_of, rows_past_retention
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.monitoring import last_mark, mark
@@ -47,7 +48,7 @@ def _conditions(ws: Workspace, now: datetime) -> Iterator[Condition]:
                     else "To have them deleted, set `delete_after_retention: true` in domain.yaml."
                 )
                 summary = f"holds rows older than {limit}"
-                details = [f"{count:,} rows, going by {retention.column}.", fix]
+                details = [f"{count_of(count, 'row')}, going by {retention.column}.", fix]
             yield Condition(
                 table=key,
                 cause=_CAUSE,

@@ -10,11 +10,11 @@ from dmesh_dagster.alerts.escalation import Step
 from dmesh_dagster.alerts.incidents import Incident
 from dmesh_dagster.alerts.outbox import Message, Tone
 from dmesh_dagster.alerts.recipients import contact_of, first_contact
-from dmesh_dagster.checks.render import listed, printable
-from dmesh_dagster.checks.verdict import count_of
+from dmesh_dagster.checks.render import printable
 from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.mesh.graph import affected_columns
 from dmesh_dagster.mesh.model import Consumer, Mesh, Product
+from dmesh_dagster.phrases import count_of, listed
 from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.storage.versions import Version
 

@@ -20,6 +20,7 @@ from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.loading import BrokenMeshError, load_mesh
 from dmesh_dagster.mesh.model import Mesh
 from dmesh_dagster.mesh.settings.files import MeshFile
+from dmesh_dagster.phrases import count_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +66,7 @@ def run_gate(root: Path, ref: str | None, now: datetime, files: Files | None = N
     findings += under_base_policies(base, loaded, head, now)
     brought, earlier = split_by_blame(findings, base, base_files, head)
     if earlier:
-        notes.append(f"The base already has {earlier} error(s) elsewhere; `dmesh lint` lists them.")
+        notes.append(f"The base already has {count_of(earlier, 'error')}: see `dmesh lint`.")
     merged, proposed = read_decisions(base_files)[0], read_decisions(head_files)[0]
     # A decision that the change deletes still counts, so that no rejection can be swept away.
     decisions: dict[str, list[Decision]] = {}

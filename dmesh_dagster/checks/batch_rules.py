@@ -9,11 +9,12 @@ from dmesh_dagster.checks.freshness import staleness
 from dmesh_dagster.checks.queries import ask_sandbox, judge_queries
 from dmesh_dagster.checks.report import Violation
 from dmesh_dagster.checks.rules import FreshnessRule, RowCountRule, Rule, Target
-from dmesh_dagster.checks.verdict import count_of, unmet, violation
+from dmesh_dagster.checks.verdict import unmet, violation
 from dmesh_dagster.contracts.model import Table
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.duckdb import Connection
 from dmesh_dagster.engines.staging import typed_select
+from dmesh_dagster.phrases import count_of
 
 
 def as_target(

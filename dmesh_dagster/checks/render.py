@@ -1,9 +1,10 @@
 """A report in words: the same lines in the terminal, in Dagster and in an alert."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from dmesh_dagster.checks.report import UNDECLARED, Report, Violation
 from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.phrases import listed
 
 
 def describe(report: Report) -> list[str]:
@@ -26,11 +27,6 @@ def describe_violations(violations: Iterable[Violation]) -> list[str]:
             printable(f"warning: not in the contract, so never published: {listed(extra)}")
         )
     return lines
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    more = len(names) - most
-    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def describe_violation(violation: Violation) -> str:

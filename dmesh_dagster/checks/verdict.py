@@ -9,13 +9,13 @@ from typing import Any
 
 from dmesh_dagster.checks.conditions import IS_NULL
 from dmesh_dagster.checks.groups import TABLE_GROUP, group_table
-from dmesh_dagster.checks.render import listed
 from dmesh_dagster.checks.report import UNDECLARED, ValueCount, Violation
 from dmesh_dagster.checks.rules import RowRule, Rule, ValueRule
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Operator, Table, Threshold
 from dmesh_dagster.contracts.suggest import closest, fold
 from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.phrases import count_of, listed
 
 TOP_VALUES = 10
 VALUE_LENGTH = 200  # characters of a value that a report keeps
@@ -205,7 +205,3 @@ def quoted(value: str | None) -> str:
     if value is None:
         return "no value"
     return repr(value if len(value) <= 60 else f"{value[:59]}…")
-
-
-def count_of(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -9,7 +9,7 @@ from dmesh_dagster.cli.linting import Lint
 from dmesh_dagster.contracts.findings import Finding, Severity
 from dmesh_dagster.governance.checklist import Item
 from dmesh_dagster.governance.policies import POLICIES
-from dmesh_dagster.governance.words import listed
+from dmesh_dagster.phrases import listed
 
 _COLOURS = {Severity.ERROR: "bold red", Severity.WARNING: "yellow"}
 _MARKS = {

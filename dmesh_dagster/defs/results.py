@@ -9,6 +9,7 @@ from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Contract, Table
 from dmesh_dagster.defs.contracts import table_of
 from dmesh_dagster.defs.names import as_text
+from dmesh_dagster.phrases import count_of
 
 
 def check_specs(key: dg.AssetKey, contract: Contract, table: Table) -> list[dg.AssetCheckSpec]:
@@ -53,7 +54,7 @@ def _result(
         severity=dg.AssetCheckSeverity.WARN
         if lines and not blocks
         else dg.AssetCheckSeverity.ERROR,
-        description=as_text("\n\n".join(lines)) or f"All {report.rows:,} rows keep it.",
+        description=as_text("\n\n".join(lines)) or f"Kept, in {count_of(report.rows, 'row')}.",
         metadata={
             **table_of("broken rules", [_rule_row(each) for each in violations]),
             **table_of("offending values", [row for each in violations for row in _values(each)]),

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from dmesh_dagster.contracts.model import Column, Kind
-from dmesh_dagster.governance.words import declared, key_stem, listed, words
+from dmesh_dagster.governance.words import declared, key_stem, words
 from dmesh_dagster.mesh.entities import key_columns
 from dmesh_dagster.mesh.model import Mesh, Product
+from dmesh_dagster.phrases import listed
 
 _SYNONYMS = {
     "customer": ("client", "cust", "buyer"),

@@ -1,7 +1,7 @@
 """What a column's name and properties say about it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 
 from dmesh_dagster.contracts.model import Column
@@ -33,8 +33,3 @@ def with_nested(column: Column) -> Iterator[Column]:
     for part in (*column.type.fields, column.type.items):
         if part:
             yield from with_nested(part)
-
-
-def listed(names: Sequence[str], limit: int = 8) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from dmesh_dagster.governance.words import listed
+from dmesh_dagster.phrases import count_of, listed
 from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.storage.state.announcements import announcements
 from dmesh_dagster.storage.versions import Version
@@ -15,7 +15,7 @@ def announce(connection: Connection, version: Version) -> None:
     reason = f" Reason: {version.reason}" if version.reason else ""
     if version.action == "rollback":
         messages["was rolled back"] = (
-            f"It holds the {version.rows:,} rows that were published at "
+            f"It holds the {count_of(version.rows, 'row')} published at "
             f"{show_time(version.published_at)} again. "
             f"Figures read since then may change.{reason}"
         )

@@ -10,6 +10,7 @@ from dmesh_dagster.changes.render.diff import describe_change, label
 from dmesh_dagster.changes.routing import State, Verdict
 from dmesh_dagster.changes.rules import Bump
 from dmesh_dagster.contracts.findings import Finding, Place, Severity
+from dmesh_dagster.phrases import count_of
 
 COMMENT_LIMIT = 60_000  # GitHub refuses a comment of more than 65,536 characters
 _MARKDOWN = re.compile(r"[\\`*\[\]<>#|~&$]|^[-+=]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
@@ -155,7 +156,7 @@ def _describe(finding: Finding) -> str:
 def _notes(gate: Gate, warnings: int) -> Iterator[str]:
     yield from gate.notes
     if warnings:
-        yield f"This change brings {warnings} warning(s), which `dmesh lint` lists."
+        yield f"This change brings {count_of(warnings, 'warning')}, which `dmesh lint` lists."
 
 
 def _escaped(text: str) -> str:

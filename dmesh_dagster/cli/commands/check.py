@@ -17,6 +17,7 @@ from dmesh_dagster.cli.reading_options import (
     Sheet,
 )
 from dmesh_dagster.errors import DmeshError, location
+from dmesh_dagster.phrases import count_of
 
 if TYPE_CHECKING:
     from dmesh_dagster.checks.report import Report
@@ -123,7 +124,6 @@ def _bad_row_files(file: Path, files: "Files") -> dict[str, Path]:
 
 def _print(reports: Mapping[str, "Report"], saved: Mapping[str, Path], strict: bool) -> None:
     from dmesh_dagster.checks.render import describe, printable
-    from dmesh_dagster.checks.verdict import count_of
 
     out = console()
     for name, report in reports.items():

@@ -15,6 +15,7 @@ from dmesh_dagster.cli.options import (
     read_now,
 )
 from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.phrases import count_of
 
 if TYPE_CHECKING:
     from dmesh_dagster.pipeline.identity.erasure import Erasure
@@ -85,7 +86,6 @@ def _headline(erasure: "Erasure", dry_run: bool) -> str:
 
 
 def _details(erasure: "Erasure") -> Iterator[str]:
-    from dmesh_dagster.checks.verdict import count_of
 
     person = erasure.person
     if person.erased_at:

@@ -14,6 +14,7 @@ from dmesh_dagster.cli.options import (
     print_json,
     read_now,
 )
+from dmesh_dagster.phrases import listed
 
 if TYPE_CHECKING:
     from dmesh_dagster.catalog.metrics.mesh import Metrics
@@ -52,7 +53,6 @@ def command(
 
 
 def _summary(metrics: "Metrics") -> Iterator[tuple[str, str]]:
-    from dmesh_dagster.checks.render import listed
 
     slas, incidents, changes = metrics.slas, metrics.incidents, metrics.changes
     yield "SLAs kept", _percent(slas.attainment_percent)

@@ -1,6 +1,7 @@
 import typer
 
 from dmesh_dagster.cli.options import MeshOption, read_now
+from dmesh_dagster.phrases import count_of
 
 
 def command(mesh: MeshOption = None) -> None:
@@ -17,7 +18,7 @@ def command(mesh: MeshOption = None) -> None:
     for each in faults:
         typer.echo(f"✗ {each.table}: {each.message}")
     typer.echo(
-        f"✓ Moved {len(ws.versions()):,} tables, with their history, incidents and audit log."
+        f"✓ Moved {count_of(len(ws.versions()), 'table')}, with history, incidents and audit log."
     )
     typer.echo(
         f"  The old databases are in {location(ws.home / 'moved')}; no old file was deleted."

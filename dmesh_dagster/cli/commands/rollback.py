@@ -10,6 +10,7 @@ from dmesh_dagster.cli.options import (
     print_json,
     read_now,
 )
+from dmesh_dagster.phrases import count_of
 
 
 def command(
@@ -44,7 +45,9 @@ def command(
         restored = {"number": version.number, "restores": version.origin, "rows": version.rows}
         print_json({"table": key, **restored, "downstream": stale})
         return
-    typer.echo(f"✓ {key} holds the {version.rows:,} rows of version {version.origin} again")
+    typer.echo(
+        f"✓ {key} holds the {count_of(version.rows, 'row')} of version {version.origin} again"
+    )
     typer.echo(f"  This is version {version.number}. The next load reads its source as usual.")
     if stale:
         typer.echo(f"  Next, rebuild what was made from it: dmesh run {' '.join(stale)}")

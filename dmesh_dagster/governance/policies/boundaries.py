@@ -8,11 +8,11 @@ from dmesh_dagster.contracts.findings import Place
 from dmesh_dagster.contracts.suggest import closest, hint
 from dmesh_dagster.governance.enums import EnumUses
 from dmesh_dagster.governance.policy import Context, Miss, policy
-from dmesh_dagster.governance.words import listed
 from dmesh_dagster.mesh.loading import dependency_place
 from dmesh_dagster.mesh.model import Mesh, Product, Read, SqlBuild
 from dmesh_dagster.mesh.origins import Origin
 from dmesh_dagster.mesh.sql import line_of
+from dmesh_dagster.phrases import listed
 
 
 @policy(

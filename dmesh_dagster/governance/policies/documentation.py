@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from dmesh_dagster.governance.policy import Context, Miss, policy
-from dmesh_dagster.governance.words import listed, words
+from dmesh_dagster.governance.words import words
 from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.phrases import listed
 
 _SNAKE_CASE = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from dmesh_dagster.checks.groups import TABLE_GROUP
-from dmesh_dagster.checks.render import listed
 from dmesh_dagster.checks.report import Violation
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Column, DataType, Kind, Table
@@ -11,6 +10,7 @@ from dmesh_dagster.contracts.physical import read_physical
 from dmesh_dagster.engines.columns import match_columns
 from dmesh_dagster.engines.connectors.postgres_catalog import SourceColumn
 from dmesh_dagster.engines.values.moments import needs_offset
+from dmesh_dagster.phrases import count_of, listed
 
 Difference = tuple[str, Severity, str]
 
@@ -47,7 +47,9 @@ def _differences(column: Column, source: SourceColumn) -> Iterator[Difference]:
 
         def shown(values: Sequence[str]) -> str:
             return (
-                f"{len(values)} value(s)" if column.sensitive else listed(list(map(repr, values)))
+                count_of(len(values), "value")
+                if column.sensitive
+                else listed(list(map(repr, values)))
             )
 
         if added := [value for value in source.enum if value not in allowed]:

@@ -7,8 +7,8 @@ from decimal import Decimal
 
 from dmesh_dagster.changes.change import one_line
 from dmesh_dagster.checks.render import describe_violations
-from dmesh_dagster.checks.verdict import count_of
 from dmesh_dagster.errors import location
+from dmesh_dagster.phrases import count_of
 from dmesh_dagster.pipeline.evolution.drift import Drift
 from dmesh_dagster.pipeline.evolution.figures import Move, Number
 from dmesh_dagster.pipeline.evolution.parity import ParityReport
@@ -105,7 +105,7 @@ def describe_parity(report: ParityReport) -> Iterator[str]:
         examples = f", such as {'; '.join(mismatch.keys)}" if mismatch.keys else ""
         yield one_line(f"  {mismatch.message}{examples}")
     if report.ahead:
-        yield f"  Not compared yet: {report.ahead:,} row(s) that only one has read so far."
+        yield f"  Not compared yet: {count_of(report.ahead, 'row')} that only one has read so far."
     if report.uncompared:
         yield one_line(f"  Not compared: {', '.join(report.uncompared)} (see `parity.columns`).")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.phrases import count_of
 from dmesh_dagster.pipeline.commits import writing
 from dmesh_dagster.pipeline.operations.compaction import compact
 from dmesh_dagster.pipeline.operations.deleting import delete_rows
@@ -58,7 +59,7 @@ def _tidy(ws: Workspace, key: str, now: datetime) -> Iterator[str]:
             yield f"merged {old:,} files into {new:,}"
         if expired := _too_old(writer.table.versions, now - ws.storage.keep_versions_for):
             writer.table.expire(expired)
-            yield f"expired {len(expired):,} versions"
+            yield f"expired {count_of(len(expired), 'version')}"
         if swept := sweep(writer, now, ws.storage.grace):
             yield f"deleted {swept:,} unused files"
 
