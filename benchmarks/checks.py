@@ -12,7 +12,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import dmesh_dagster
@@ -67,6 +67,23 @@ def dmesh_check(rows: int, format: str, *options: str, bad: bool = False) -> Com
     data = data_file(rows, format, bad=bad)
     says = f"{rows // 500:,} of {rows:,} rows" if bad else f"{rows:,} rows checked"
     return Command([DMESH, "check", _contract_for(data), *options], data.parent, int(bad), says)
+
+
+def _warm(make: Callable[[int], Command]) -> Callable[[int], Command]:
+    """Reads the data first. Otherwise the first tool pays the disk, and the next one gains."""
+
+    def warmed(rows: int) -> Command:
+        command = make(rows)
+
+        def read() -> None:
+            for path in command.folder.glob("orders.*"):
+                with path.open("rb") as file:
+                    while file.read(1 << 20):
+                        pass
+
+        return replace(command, prepare=read)
+
+    return warmed
 
 
 def soda(rows: int, format: str) -> Command:
@@ -124,9 +141,9 @@ RUN, SMALL, LARGE = "dmesh run", f"dmesh check in {MEMORY_LIMIT}", "The same, te
 CASES = {
     "parquet": Case(
         {
-            CHECK: lambda rows: dmesh_check(rows, "parquet"),
-            SODA: lambda rows: soda(rows, "parquet"),
-            "datacontract-cli, Parquet": lambda rows: datacontract(rows, "parquet"),
+            CHECK: _warm(lambda rows: dmesh_check(rows, "parquet")),
+            SODA: _warm(lambda rows: soda(rows, "parquet")),
+            "datacontract-cli, Parquet": _warm(lambda rows: datacontract(rows, "parquet")),
         },
         (
             Target("`check` on Parquet, time against Soda Core", _ratio(CHECK, SODA), 0.6, 0.33),
@@ -135,13 +152,16 @@ CASES = {
     ),
     "bad": Case(
         {
-            CHECK: lambda rows: dmesh_check(rows, "parquet"),
-            BAD: lambda rows: dmesh_check(rows, "parquet", bad=True),
+            CHECK: _warm(lambda rows: dmesh_check(rows, "parquet")),
+            BAD: _warm(lambda rows: dmesh_check(rows, "parquet", bad=True)),
         },
         (Target("With 1% bad rows, time against the clean file", _ratio(BAD, CHECK), 1.5, 1.2),),
     ),
     "csv": Case(
-        {CSV: lambda rows: dmesh_check(rows, "csv"), SODA_CSV: lambda rows: soda(rows, "csv")},
+        {
+            CSV: _warm(lambda rows: dmesh_check(rows, "csv")),
+            SODA_CSV: _warm(lambda rows: soda(rows, "csv")),
+        },
         (Target("`check` on CSV, time against Soda Core", _ratio(CSV, SODA_CSV), 1, 0.6),),
     ),
     "run": Case(

@@ -1,6 +1,5 @@
 """A mesh as Dagster definitions."""
 
-import gc
 import os
 from datetime import UTC, datetime
 from pathlib import Path
@@ -60,5 +59,4 @@ class MeshComponent(dg.Component, dg.Model, dg.Resolvable):
 
 def code_location() -> dg.Definitions:
     """A step takes 0.4 s in the run's own process, and 4 s or more in one of its own."""
-    gc.set_threshold(100_000)  # loading makes many objects, and hardly any garbage
     return dg.Definitions.merge(mesh_definitions(), dg.Definitions(executor=dg.in_process_executor))
