@@ -145,7 +145,11 @@ def test_sql_rules_read_only_the_batch_and_show_no_sensitive_value(by_trino, mon
     for said, violation in zip(rules.values(), report.violations, strict=True):
         assert said in violation.message
     assert "secret" not in json.dumps(report.to_json())
-    monkeypatch.setattr(queries, "TIME_LIMIT", 0.001)
+    # Trino looks at the limit once a second, so a quick query can slip past any limit.
+    monkeypatch.setattr(queries, "TIME_LIMIT", 1)
+    series = ", ".join(f"unnest(generate_series(1, 9999)) AS s{name}({name})" for name in "abc")
+    slow = {"type": "sql", "query": f"SELECT sum(a * b % c) FROM {series}", "mustBe": 0}
+    contract = load(contract_text(test_queries.COLUMNS, f"quality: {json.dumps([slow])}"))
     assert "past the limit" in by_trino(contract, test_queries.ROWS).violations[0].message
 
 
