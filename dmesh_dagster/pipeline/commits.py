@@ -17,7 +17,7 @@ from uuid import uuid4
 from sqlalchemy import Connection, Row, select
 
 from dmesh_dagster.errors import DmeshError
-from dmesh_dagster.pipeline.announcing import announce
+from dmesh_dagster.pipeline.announcements import announce
 from dmesh_dagster.pipeline.outcome import Fault, Result
 from dmesh_dagster.pipeline.trino_access import write_rules
 from dmesh_dagster.pipeline.workspace import Workspace

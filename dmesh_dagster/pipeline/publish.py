@@ -9,14 +9,16 @@ from dmesh_dagster.checks.report import Report
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.pipeline import hooks
-from dmesh_dagster.pipeline.attempting import Attempt, held_back, published
+from dmesh_dagster.pipeline.attempt import Attempt, held_back, published
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.outcome import Fault, Outcome, Result
 from dmesh_dagster.pipeline.periods import periods_of
-from dmesh_dagster.pipeline.steps.applying import Draft, draft, with_effects
-from dmesh_dagster.pipeline.steps.building import stage
+from dmesh_dagster.pipeline.steps.build import stage
 from dmesh_dagster.pipeline.steps.deletions import judge_deletions, split
-from dmesh_dagster.pipeline.steps.judging import (
+from dmesh_dagster.pipeline.steps.modes import Change, plan
+from dmesh_dagster.pipeline.steps.refusals import keep_refused
+from dmesh_dagster.pipeline.steps.selection import next_cursor
+from dmesh_dagster.pipeline.steps.validate import (
     BAD_ROWS,
     is_typed,
     judge,
@@ -24,10 +26,8 @@ from dmesh_dagster.pipeline.steps.judging import (
     table_after,
     with_violations,
 )
-from dmesh_dagster.pipeline.steps.modes import Change, plan
-from dmesh_dagster.pipeline.steps.refusals import keep_refused
-from dmesh_dagster.pipeline.steps.selection import next_cursor
 from dmesh_dagster.pipeline.steps.waivers import Waiver, can_be_waived
+from dmesh_dagster.pipeline.steps.write import Draft, draft, with_effects
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state import attempts
 

@@ -10,7 +10,7 @@ from dmesh_dagster.engines.duckdb import explained
 from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.cluster.runner import runner_for
-from dmesh_dagster.pipeline.steps.judging import targets_of
+from dmesh_dagster.pipeline.steps.validate import targets_of
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.versions import VERSION, Publication, digest
 

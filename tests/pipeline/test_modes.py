@@ -214,7 +214,7 @@ def test_a_tighter_rule_judges_history_only_when_asked_and_approved(folder, monk
     assert report.passed and "earlier contract" in report.violations[0].message
     shop.files.configure(EVENTS, recheck_history="1.1.0")
     assert "not approved" in ok(shop.load("id,amount", "3,1")).report.violations[0].message
-    monkeypatch.setattr("dmesh_dagster.pipeline.steps.judging.history_approved", lambda *_: True)
+    monkeypatch.setattr("dmesh_dagster.pipeline.steps.validate.history_approved", lambda *_: True)
     assert broken(shop.load("id,amount", "4,1")) == [("minimum", "amount", 1)]
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from dmesh_dagster.alerts.incidents import IS_OPEN, find_incidents
 from dmesh_dagster.alerts.retention import watch_retention
-from dmesh_dagster.pipeline import attempting
-from dmesh_dagster.pipeline.operations.deleting import delete_rows
+from dmesh_dagster.pipeline import attempt
+from dmesh_dagster.pipeline.operations.deletion import delete_rows
 from dmesh_dagster.pipeline.operations.maintenance import maintain
 from dmesh_dagster.storage.state.announcements import announcements
 from dmesh_dagster.storage.state.attempts import attempts, under_way
@@ -86,7 +86,7 @@ def test_maintenance_compacts_expires_and_deletes_only_after_the_grace(shop):
 
 
 def test_loads_keep_files_and_versions_bounded(shop, monkeypatch):
-    monkeypatch.setattr(attempting, "_MOST_SMALL_FILES", 3)
+    monkeypatch.setattr(attempt, "_MOST_SMALL_FILES", 3)
     shop.files.update("mesh.yaml", storage={"keep_versions": 2})
     ok(shop.load("id,amount,day", "4,1,"))
     assert [each.action for each in shop.ws.tables.open(EVENTS).versions] == ["compaction", "load"]

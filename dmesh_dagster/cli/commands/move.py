@@ -9,7 +9,7 @@ def command(mesh: MeshOption = None) -> None:
     from dmesh_dagster.errors import location
     from dmesh_dagster.governance.registration import open_mesh
     from dmesh_dagster.mesh.locate import find_root, home_of
-    from dmesh_dagster.pipeline.operations.moving import move
+    from dmesh_dagster.pipeline.operations.move import move
     from dmesh_dagster.pipeline.workspace import Workspace
 
     root, now = find_root(mesh), read_now(None)

@@ -10,8 +10,8 @@ from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.phrases import count_of
 from dmesh_dagster.pipeline.commits import writing
 from dmesh_dagster.pipeline.operations.compaction import compact
-from dmesh_dagster.pipeline.operations.deleting import delete_rows
-from dmesh_dagster.pipeline.operations.sweeping import sweep
+from dmesh_dagster.pipeline.operations.deletion import delete_rows
+from dmesh_dagster.pipeline.operations.sweep import sweep
 from dmesh_dagster.pipeline.retention import retention_of, rows_past_retention
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.faults import STORAGE_ERRORS, describe

@@ -15,7 +15,7 @@ from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.outcome import Outcome, Result
 from dmesh_dagster.pipeline.publish import attempt_at, load_batch
-from dmesh_dagster.pipeline.steps.building import hand_over
+from dmesh_dagster.pipeline.steps.build import hand_over
 from dmesh_dagster.pipeline.steps.deletions import table_to_read
 from dmesh_dagster.pipeline.steps.refusals import WHOLE_BATCH
 from dmesh_dagster.pipeline.steps.waivers import Waiver

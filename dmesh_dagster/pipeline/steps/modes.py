@@ -8,7 +8,7 @@ from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.steps.existing import equal, old_rows, same_content
-from dmesh_dagster.pipeline.steps.restating import partition_values, restated_periods
+from dmesh_dagster.pipeline.steps.partitions import partition_values, restated_periods
 from dmesh_dagster.pipeline.steps.selection import inside, window_of
 
 EVERY_ROW, NO_ROW = "true", "false"

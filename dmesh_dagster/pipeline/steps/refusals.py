@@ -10,7 +10,7 @@ from dmesh_dagster.engines.sql import quote_files
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.runner import LocalRunner
 from dmesh_dagster.pipeline.steps.deletions import table_to_read
-from dmesh_dagster.pipeline.steps.judging import BAD_ROWS
+from dmesh_dagster.pipeline.steps.validate import BAD_ROWS
 
 WHOLE_BATCH = "batch.parquet"
 _MOST_ROWS = 1_000_000  # for each rule of the whole table

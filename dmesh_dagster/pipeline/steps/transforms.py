@@ -19,7 +19,7 @@ from dmesh_dagster.mesh.model import PythonBuild, SqlBuild
 from dmesh_dagster.pipeline.load import Load, LoadFailure, PassingFailure
 from dmesh_dagster.pipeline.outcome import Fault
 from dmesh_dagster.pipeline.sandbox import STATIC_ERRORS, tables_read
-from dmesh_dagster.pipeline.steps.explaining import explain, require_declared
+from dmesh_dagster.pipeline.steps.transform_errors import explain, require_declared
 
 FUNCTION = "build"
 _RESULT = "_dmesh_result"

@@ -7,7 +7,7 @@ from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.mesh.model import SqlBuild
 from dmesh_dagster.pipeline.identity.mapping import AMBIGUOUS
 from dmesh_dagster.pipeline.load import Load
-from dmesh_dagster.pipeline.steps.judging import FOUNDATIONS
+from dmesh_dagster.pipeline.steps.validate import FOUNDATIONS
 from dmesh_dagster.storage.versions import Version
 
 _NEVER = (*FOUNDATIONS, "conflict", "corrects", "deleteMarker", AMBIGUOUS)

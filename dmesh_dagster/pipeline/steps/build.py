@@ -16,7 +16,7 @@ from dmesh_dagster.pipeline.cluster.runner import ClusterRunner
 from dmesh_dagster.pipeline.cluster.transforms import run_in_cluster
 from dmesh_dagster.pipeline.load import Load, blamed_on, require_files
 from dmesh_dagster.pipeline.outcome import Fault
-from dmesh_dagster.pipeline.retrying import with_sources
+from dmesh_dagster.pipeline.retries import with_sources
 from dmesh_dagster.pipeline.sla.reconciliation import figures_with_load
 from dmesh_dagster.pipeline.steps.deletions import table_to_read
 from dmesh_dagster.pipeline.steps.selection import window_of

@@ -18,9 +18,9 @@ from dmesh_dagster.pipeline.steps.existing import (
     column_types,
     published_rows,
 )
-from dmesh_dagster.pipeline.steps.judging import judges_history, with_violations
 from dmesh_dagster.pipeline.steps.modes import EVERY_ROW, NO_ROW, Change
-from dmesh_dagster.pipeline.steps.restating import partitioning
+from dmesh_dagster.pipeline.steps.partitions import partitioning
+from dmesh_dagster.pipeline.steps.validate import judges_history, with_violations
 from dmesh_dagster.storage.versions import Version, digest
 from dmesh_dagster.storage.views import FILE
 
