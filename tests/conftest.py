@@ -72,6 +72,8 @@ def dmesh(folder, capsys):
         capsys.readouterr()
         with pytest.raises(SystemExit) as stopped:
             main([str(argument) for argument in arguments])
-        return Ran(stopped.value.code or 0, *capsys.readouterr())
+        ran = Ran(stopped.value.code or 0, *capsys.readouterr())
+        assert "This is a bug in dmesh" not in ran.err, ran.err
+        return ran
 
     return dmesh

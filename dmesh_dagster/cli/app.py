@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+import traceback
 from importlib import import_module
 from typing import Annotated
 
@@ -42,14 +43,16 @@ def _root(
 
 
 def build_app(asked: str | None = None) -> typer.Typer:
+    panels = {name: panel for panel, names in _COMMANDS.items() for name in names.split()}
     app = typer.Typer(
         name="dmesh",
         callback=_root,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,  # its tracebacks can show local values
+        # Rich groups the commands well, but shows a flag as if it took a <bool>.
+        rich_markup_mode=None if asked in panels else "rich",
     )
-    panels = {name: panel for panel, names in _COMMANDS.items() for name in names.split()}
     for name in [asked] if asked in panels else panels:
         command = import_module(f"dmesh_dagster.cli.commands.{name}").command
         if isinstance(command, typer.Typer):
@@ -72,4 +75,9 @@ def main(arguments: list[str] | None = None) -> None:
         build_app(next(iter(arguments), None))(arguments, prog_name="dmesh")
     except (DmeshError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
+        raise SystemExit(2) from None
+    except Exception:
+        # Python would exit with 1, which says that a contract is broken.
+        traceback.print_exc()
+        typer.echo("error: This is a bug in dmesh, and the command did not finish.", err=True)
         raise SystemExit(2) from None

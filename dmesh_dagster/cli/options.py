@@ -1,6 +1,8 @@
 """Options and output that the commands share."""
 
+import getpass
 import json
+import subprocess
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -32,6 +34,30 @@ NowOption = Annotated[
     str | None,
     typer.Option("--now", metavar="TIME", help="Act as if it were this ISO 8601 time."),
 ]
+ByOption = Annotated[
+    str | None,
+    typer.Option(
+        "--by", metavar="NAME", help="Who you are. Default: git's user.email, else your login."
+    ),
+]
+
+
+def read_by(name: str | None) -> str:
+    """The person that `--by` names, or else the one at the keyboard."""
+    if found := (name or "").strip() or _git_email():
+        return found
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        raise DmeshError("Your login has no name.", fix="Give yours with --by.") from None
+
+
+def _git_email() -> str:
+    try:
+        asked = subprocess.run(["git", "config", "user.email"], capture_output=True, check=False)
+    except FileNotFoundError:  # a server may have no git
+        return ""
+    return asked.stdout.decode(errors="replace").strip()
 
 
 def read_now(text: str | None, option: str = "--now") -> datetime:
