@@ -14,7 +14,6 @@ from dmesh_dagster.mesh.graph import in_order
 from dmesh_dagster.mesh.model import Domain, Mesh, Product, Unregistered
 from dmesh_dagster.mesh.modes import mode_faults
 from dmesh_dagster.mesh.offerings import read_offerings
-from dmesh_dagster.mesh.portability import for_engine
 from dmesh_dagster.mesh.reading import SettingsFile, read_settings
 from dmesh_dagster.mesh.references import Targets
 from dmesh_dagster.mesh.settings.base import environment
@@ -57,7 +56,7 @@ def load_mesh(files: MeshFiles) -> Mesh:
     )
     others = [finding for folder in folders for finding in folder.findings]
     others += [*_unknown_teams(mesh, team_files), *_unknown_environments(mesh)]
-    mesh = for_engine(with_faults(mesh, faults, others))
+    mesh = with_faults(mesh, faults, others)
     offerings, offering_findings = read_offerings(files, mesh)
     consumers, exposure_findings = with_exposures(mesh)
     mesh = replace(mesh, offerings=offerings, consumers=consumers)

@@ -53,7 +53,7 @@ class SourceBuild:
 @dataclass(frozen=True)
 class SqlBuild:
     file: Path
-    sql: str  # once the mesh has loaded, in the dialect of its engine
+    sql: str  # as written
     sources: Mapping[str, SourceSettings]  # those that it reads as source.<name>
     written_in: Dialect = "duckdb"
     trace: Trace | None = field(default=None, compare=False, repr=False)
