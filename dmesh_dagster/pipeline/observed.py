@@ -14,7 +14,7 @@ from dmesh_dagster.engines.staging import land, typed_select
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.mesh.settings.sources import SourceSettings
-from dmesh_dagster.pipeline.retrying import with_sources
+from dmesh_dagster.pipeline.retries import with_sources
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.looks import looks
 from dmesh_dagster.storage.state.schema import upsert
@@ -105,7 +105,7 @@ def _read(ws: Workspace, con: Connection, product: Product, table: Table) -> Bat
 
 def _examine(ws: Workspace, product: Product, seen: Look) -> Look:
     from dmesh_dagster.checks.validate import validate_batch
-    from dmesh_dagster.pipeline.steps.judging import targets_of
+    from dmesh_dagster.pipeline.steps.validate import targets_of
 
     with ws.connect(tables=()) as con, explained(f"Cannot read {product.key}"):
         # The writer may replace a file between two scans of it.

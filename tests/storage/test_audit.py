@@ -35,10 +35,10 @@ def test_a_sound_log_lists_and_verifies(state, dmesh):
 @pytest.mark.parametrize(
     ("statement", "fault"),
     [
-        ("UPDATE audit_log SET details = 'x' WHERE number = 2", "Entry 2 was edited."),
-        ("DELETE FROM audit_log WHERE number = 1", "Entry 1 was removed."),
-        ("DELETE FROM audit_log WHERE number > 1", "Entries 2 to 3 were removed."),
-        ("UPDATE audit_head SET number = 2", "Entry 3 was not written by dmesh."),
+        ("UPDATE dmesh_audit_log SET details = 'x' WHERE number = 2", "Entry 2 was edited."),
+        ("DELETE FROM dmesh_audit_log WHERE number = 1", "Entry 1 was removed."),
+        ("DELETE FROM dmesh_audit_log WHERE number > 1", "Entries 2 to 3 were removed."),
+        ("UPDATE dmesh_audit_head SET number = 2", "Entry 3 was not written by dmesh."),
     ],
 )
 def test_an_edited_or_removed_entry_is_found(state, dmesh, statement, fault):
@@ -52,7 +52,7 @@ def test_an_export_shows_a_chain_that_was_written_again(state, dmesh, write):
     exported = dmesh("audit", "export").out
     file = write("log.jsonl", exported.replace("\n", "\r\n").encode("utf-16"))
     assert dmesh("audit", "verify", "--against", file).code == 0
-    change(state, "DELETE FROM audit_log", "DELETE FROM audit_head")
+    change(state, "DELETE FROM dmesh_audit_log", "DELETE FROM dmesh_audit_head")
     write_entries(state, "other")
     assert dmesh("audit", "verify").code == 0
     assert "rewritten" in dmesh("audit", "verify", "--against", file).out

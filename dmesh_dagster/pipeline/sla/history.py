@@ -68,7 +68,7 @@ def attainments(
         total.breached_seconds += row.breached_seconds
         total.paused_seconds += row.paused_seconds
         total.highest = max(total.highest, row.highest or 0)
-        total.lags.update(row.lags)
+        total.lags.update(row.lags or {})
     return totals
 
 

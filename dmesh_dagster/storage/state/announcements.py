@@ -1,13 +1,13 @@
 """What a table's consumers must hear of, until the monitor has put it in the outbox."""
 
-from sqlalchemy import Boolean, Column, Integer, Table, Text
+from sqlalchemy import Boolean, Column, Table, Text
 
-from dmesh_dagster.storage.state.schema import UtcTime, metadata
+from dmesh_dagster.storage.state.schema import Id, UtcTime, metadata
 
 announcements = Table(
-    "announcements",
+    "dmesh_announcements",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", Id, primary_key=True),
     Column("table_name", Text, nullable=False),
     Column("at", UtcTime, nullable=False),
     Column("title", Text, nullable=False),

@@ -10,20 +10,19 @@ from sqlalchemy import (
     Column,
     Connection,
     Index,
-    Integer,
     Row,
     Table,
     Text,
     select,
 )
 
-from dmesh_dagster.storage.state.schema import UtcTime, metadata
+from dmesh_dagster.storage.state.schema import Id, UtcTime, metadata
 
 # A row is written when its attempt has ended. Only `alerted` changes after that.
 attempts = Table(
-    "attempts",
+    "dmesh_attempts",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", Id, primary_key=True),
     Column("table_name", Text, nullable=False),
     Column("result", Text, nullable=False),  # published, refused, failed or skipped
     Column("started_at", UtcTime, nullable=False),
@@ -42,12 +41,13 @@ attempts = Table(
     Column("alerted", Boolean, nullable=False, default=False, index=True),
     Index(None, "table_name", "id"),
     Index(None, "run_id"),
+    Index(None, "finished_at"),
     sqlite_autoincrement=True,
 )
 
 # A row whose table is not locked was left by a process that died.
 under_way = Table(
-    "under_way",
+    "dmesh_under_way",
     metadata,
     Column("table_name", Text, primary_key=True),
     Column("started_at", UtcTime, nullable=False),

@@ -9,14 +9,14 @@ from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, Index, Integer, Table, Text, func, select
 
-from dmesh_dagster.storage.state.schema import insert_new, metadata
+from dmesh_dagster.storage.state.schema import Id, insert_new, metadata
 
 START = "0" * 64
 
 audit_log = Table(
-    "audit_log",
+    "dmesh_audit_log",
     metadata,
-    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("number", Id, primary_key=True, autoincrement=False),
     # Text, so that what was hashed is exactly what is stored.
     Column("at", Text, nullable=False),
     Column("kind", Text, nullable=False),
@@ -29,10 +29,10 @@ audit_log = Table(
 
 # One row. Updating it takes writers in turn, and it shows when the last entries are removed.
 audit_head = Table(
-    "audit_head",
+    "dmesh_audit_head",
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("number", Integer, nullable=False),
+    Column("number", Id, nullable=False),
     Column("hash", Text, nullable=False),
 )
 

@@ -34,9 +34,16 @@ def open_state(url: str, lock_folder: Path) -> Engine:
     try:
         with engine.connect() as connection:
             revision = _revision(connection)
-        if revision != _revisions()[-1]:
+        known = _revisions()
+        if revision not in (None, *known):
+            raise DmeshError(
+                "The state database was written by a later release of dmesh, and is left as it "
+                f"is: its schema is {revision}, and this release knows up to {known[-1]}.",
+                fix="Upgrade dmesh-dagster here, or restore a backup from before the upgrade.",
+            )
+        if revision != known[-1]:
             with Locks(engine, lock_folder).hold("migration"):
-                _migrate(engine, revision)
+                _migrate(engine)
     except DBAPIError as error:
         raise DmeshError(
             f"The state database cannot be opened: {str(error.orig).strip()}.",
@@ -46,8 +53,10 @@ def open_state(url: str, lock_folder: Path) -> Engine:
 
 
 def _create_engine(url: URL) -> Engine:
-    if url.get_backend_name() != "sqlite":
+    if url.get_backend_name() == "postgresql":
         return create_engine(url, pool_pre_ping=True, hide_parameters=True)
+    if url.get_backend_name() != "sqlite":
+        raise DmeshError("storage.state must be a PostgreSQL or a SQLite database.")
     engine = create_engine(url, connect_args={"timeout": _SECONDS_TO_WAIT}, hide_parameters=True)
 
     @event.listens_for(engine, "connect")
@@ -69,15 +78,10 @@ def _revision(connection: Connection) -> str | None:
     return revision
 
 
-def _migrate(engine: Engine, revision: str | None) -> None:
+def _migrate(engine: Engine) -> None:
     from alembic.command import upgrade
     from alembic.config import Config
 
-    if revision not in (None, *_revisions()):
-        raise DmeshError(
-            "The state database was written by a later release of dmesh.",
-            fix="Upgrade dmesh-dagster.",
-        )
     with engine.begin() as connection:
         if engine.dialect.name == "sqlite":
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")  # readers block no writer

@@ -5,7 +5,7 @@ from sqlalchemy import JSON, BigInteger, Column, Connection, Table, Text, select
 from dmesh_dagster.storage.state.schema import UtcTime, metadata
 
 coverage = Table(
-    "coverage",
+    "dmesh_coverage",
     metadata,
     Column("entity", Text, primary_key=True),
     Column("key", Text, primary_key=True),
@@ -19,7 +19,7 @@ coverage = Table(
 
 # Digests only, so that the record of an erasure does not itself keep the keys.
 erased_keys = Table(
-    "erased_keys",
+    "dmesh_erased_keys",
     metadata,
     Column("person", Text, primary_key=True),  # the digest of their canonical id
     Column("digest", Text, primary_key=True),

@@ -2,12 +2,12 @@
 
 from sqlalchemy import JSON, Boolean, Column, ForeignKey, Index, Integer, Table, Text
 
-from dmesh_dagster.storage.state.schema import UtcTime, metadata
+from dmesh_dagster.storage.state.schema import Id, UtcTime, metadata
 
 incidents = Table(
-    "incidents",
+    "dmesh_incidents",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", Id, primary_key=True),
     Column("table_name", Text, nullable=False),
     Column("cause", Text, nullable=False),
     Column("team", Text),  # null for a fault of the platform
@@ -37,9 +37,10 @@ incidents = Table(
     Index(None, "table_name", "cause", "opened_at"),
     Index(None, "settled"),
     Index(None, "closed_at"),
+    sqlite_autoincrement=True,
 )
 Index(
-    "uq_incidents_open",
+    "uq_dmesh_incidents_open",
     incidents.c.table_name,
     incidents.c.cause,
     unique=True,
@@ -48,10 +49,11 @@ Index(
 )
 
 incident_events = Table(
-    "incident_events",
+    "dmesh_incident_events",
     metadata,
-    Column("id", Integer, primary_key=True),
-    Column("incident_id", ForeignKey("incidents.id"), nullable=False, index=True),
+    Column("id", Id, primary_key=True),
+    Column("incident_id", ForeignKey("dmesh_incidents.id"), nullable=False, index=True),
     Column("at", UtcTime, nullable=False),
     Column("text", Text, nullable=False),
+    sqlite_autoincrement=True,
 )

@@ -5,8 +5,8 @@ from sqlalchemy import Column, ForeignKey, Integer, Table
 from dmesh_dagster.storage.state.schema import metadata
 
 lineage_queue = Table(
-    "lineage_queue",
+    "dmesh_lineage_queue",
     metadata,
-    Column("attempt_id", ForeignKey("attempts.id"), primary_key=True, autoincrement=False),
+    Column("attempt_id", ForeignKey("dmesh_attempts.id"), primary_key=True, autoincrement=False),
     Column("tries", Integer, nullable=False, default=0),
 )

@@ -5,7 +5,7 @@ from sqlalchemy import JSON, Column, Table, Text
 from dmesh_dagster.storage.state.schema import UtcTime, metadata
 
 looks = Table(
-    "looks",
+    "dmesh_looks",
     metadata,
     Column("table_name", Text, primary_key=True),
     Column("looked_at", UtcTime, nullable=False),
@@ -15,4 +15,12 @@ looks = Table(
     Column("fingerprint", Text),  # of the rows, as last read
     Column("changed_at", UtcTime),
     Column("sizes", JSON, nullable=False),
+)
+
+# A row whose look holds no lock was left by a process that died.
+looks_under_way = Table(
+    "dmesh_looks_under_way",
+    metadata,
+    Column("table_name", Text, primary_key=True),
+    Column("run_id", Text),
 )

@@ -8,7 +8,7 @@ from sqlalchemy import JSON, Column, Connection, Date, Float, Row, Select, Table
 from dmesh_dagster.storage.state.schema import UtcTime, metadata
 
 sla_latest = Table(
-    "sla_latest",
+    "dmesh_sla_latest",
     metadata,
     Column("table_name", Text, primary_key=True),
     Column("promise", Text, primary_key=True),
@@ -22,7 +22,7 @@ sla_latest = Table(
 
 # The day leads the key, so that a month is read at the same cost however long the history.
 sla_days = Table(
-    "sla_days",
+    "dmesh_sla_days",
     metadata,
     Column("day", Date, primary_key=True),
     Column("table_name", Text, primary_key=True),
@@ -32,7 +32,7 @@ sla_days = Table(
     Column("paused_seconds", Float, nullable=False),
     Column("lowest", Float),
     Column("highest", Float),
-    Column("lags", JSON, nullable=False),  # seconds spent in each band of lag
+    Column("lags", JSON(none_as_null=True)),  # of freshness: seconds in each band of lag
 )
 
 

@@ -7,7 +7,7 @@ from sqlalchemy import Column, Connection, Table, Text, select
 from dmesh_dagster.storage.state.schema import UtcTime, metadata, upsert
 
 watched = Table(
-    "watched",
+    "dmesh_watched",
     metadata,
     Column("table_name", Text, primary_key=True),
     Column("drafted_at", UtcTime),  # when it was first seen, if it was not yet served
@@ -15,7 +15,7 @@ watched = Table(
 )
 
 monitor_marks = Table(
-    "monitor_marks",
+    "dmesh_monitor_marks",
     metadata,
     Column("name", Text, primary_key=True),
     Column("at", UtcTime, nullable=False),

@@ -2,18 +2,18 @@
 
 from sqlalchemy import Column, ForeignKey, Integer, Table, Text, UniqueConstraint
 
-from dmesh_dagster.storage.state.schema import UtcTime, metadata
+from dmesh_dagster.storage.state.schema import Id, UtcTime, metadata
 
 outbox = Table(
-    "outbox",
+    "dmesh_outbox",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", Id, primary_key=True),
     Column("key", Text, nullable=False),
     Column("address_digest", Text, nullable=False),  # two people on one channel get one message
     Column("recipient", Text, nullable=False),  # team/role, or authority
     # Which of the recipient's channels. Its address may be a secret, so it is not stored.
     Column("channel", Text, nullable=False),
-    Column("incident_id", ForeignKey("incidents.id"), index=True),
+    Column("incident_id", ForeignKey("dmesh_incidents.id"), index=True),
     Column("tone", Text, nullable=False),
     Column("title", Text, nullable=False),
     Column("body", Text, nullable=False),
@@ -24,4 +24,5 @@ outbox = Table(
     Column("error", Text),
     Column("done_at", UtcTime),
     UniqueConstraint("key", "address_digest"),
+    sqlite_autoincrement=True,
 )

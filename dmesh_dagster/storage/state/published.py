@@ -8,7 +8,7 @@ from dmesh_dagster.storage.state.schema import metadata, upsert
 from dmesh_dagster.storage.versions import Contents, Publication, Version
 
 published = Table(
-    "published",
+    "dmesh_published",
     metadata,
     Column("table_name", Text, primary_key=True),
     Column("version", Text, nullable=False),

@@ -8,7 +8,7 @@ from sqlalchemy import Column, Connection, Table, Text, select
 from dmesh_dagster.storage.state.schema import UtcTime, metadata, upsert
 
 reads = Table(
-    "reads",
+    "dmesh_reads",
     metadata,
     Column("table_name", Text, primary_key=True),
     Column("team", Text, primary_key=True),

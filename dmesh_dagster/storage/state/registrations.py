@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from sqlalchemy import Column, Connection, Index, Integer, Row, Table, Text, func, select
+from sqlalchemy import Column, Connection, Index, Row, Table, Text, func, select
 
-from dmesh_dagster.storage.state.schema import UtcTime, metadata
+from dmesh_dagster.storage.state.schema import Id, UtcTime, metadata
 
 registrations = Table(
-    "registrations",
+    "dmesh_registrations",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", Id, primary_key=True),
     Column("table_name", Text, nullable=False),
     Column("at", UtcTime, nullable=False),
     Column("version", Text, nullable=False),
@@ -21,7 +21,9 @@ registrations = Table(
     sqlite_autoincrement=True,
 )
 
-logged_decisions = Table("logged_decisions", metadata, Column("digest", Text, primary_key=True))
+logged_decisions = Table(
+    "dmesh_logged_decisions", metadata, Column("digest", Text, primary_key=True)
+)
 
 
 def latest(connection: Connection, key: str | None = None) -> dict[str, Row[Any]]:

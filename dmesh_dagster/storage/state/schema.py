@@ -1,11 +1,24 @@
-"""What the state tables share, portable between SQLite and PostgreSQL."""
+"""What the state tables share, portable between SQLite and PostgreSQL.
+
+Every table's name starts with dmesh_, since Dagster and Iceberg may share the database.
+"""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from importlib import import_module
 from typing import Any
 
-from sqlalchemy import Connection, DateTime, Dialect, MetaData, Table, TypeDecorator, literal
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    DateTime,
+    Dialect,
+    Integer,
+    MetaData,
+    Table,
+    TypeDecorator,
+    literal,
+)
 
 # Named constraints are what lets a later migration alter them in SQLite.
 metadata = MetaData(
@@ -16,6 +29,8 @@ metadata = MetaData(
         "pk": "pk_%(table_name)s",
     }
 )
+
+Id = BigInteger().with_variant(Integer, "sqlite")  # SQLite counts up only a column named INTEGER
 
 
 class UtcTime(TypeDecorator[datetime]):

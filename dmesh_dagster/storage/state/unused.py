@@ -8,7 +8,7 @@ from sqlalchemy import Column, Connection, Table, Text, select
 from dmesh_dagster.storage.state.schema import UtcTime, metadata
 
 unused_files = Table(
-    "unused_files",
+    "dmesh_unused_files",
     metadata,
     Column("table_name", Text, primary_key=True),
     Column("location", Text, primary_key=True),

@@ -6,23 +6,25 @@ from alembic import op
 revision = "0001"
 down_revision = None
 
+_ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
 
 def upgrade() -> None:
     op.create_table(
-        "announcements",
-        sa.Column("id", sa.Integer(), nullable=False),
+        "dmesh_announcements",
+        sa.Column("id", _ID, nullable=False),
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("at", sa.DateTime(), nullable=False),
         sa.Column("title", sa.Text(), nullable=False),
         sa.Column("body", sa.Text(), nullable=False),
         sa.Column("queued", sa.Boolean(), nullable=False),
-        sa.PrimaryKeyConstraint("id", name=op.f("pk_announcements")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_dmesh_announcements")),
         sqlite_autoincrement=True,
     )
-    op.create_index(op.f("ix_announcements_queued"), "announcements", ["queued"], unique=False)
+    op.create_index(op.f("ix_dmesh_announcements_queued"), "dmesh_announcements", ["queued"])
     op.create_table(
-        "attempts",
-        sa.Column("id", sa.Integer(), nullable=False),
+        "dmesh_attempts",
+        sa.Column("id", _ID, nullable=False),
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("result", sa.Text(), nullable=False),
         sa.Column("started_at", sa.DateTime(), nullable=False),
@@ -39,37 +41,34 @@ def upgrade() -> None:
         sa.Column("held_by", sa.Text(), nullable=True),
         sa.Column("refused_batch", sa.Text(), nullable=True),
         sa.Column("alerted", sa.Boolean(), nullable=False),
-        sa.PrimaryKeyConstraint("id", name=op.f("pk_attempts")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_dmesh_attempts")),
         sqlite_autoincrement=True,
     )
-    op.create_index(op.f("ix_attempts_alerted"), "attempts", ["alerted"], unique=False)
-    op.create_index(op.f("ix_attempts_run_id"), "attempts", ["run_id"], unique=False)
-    op.create_index(
-        op.f("ix_attempts_table_name_id"), "attempts", ["table_name", "id"], unique=False
-    )
+    op.create_index(op.f("ix_dmesh_attempts_alerted"), "dmesh_attempts", ["alerted"])
+    op.create_index(op.f("ix_dmesh_attempts_finished_at"), "dmesh_attempts", ["finished_at"])
+    op.create_index(op.f("ix_dmesh_attempts_run_id"), "dmesh_attempts", ["run_id"])
+    op.create_index(op.f("ix_dmesh_attempts_table_name_id"), "dmesh_attempts", ["table_name", "id"])
     op.create_table(
-        "audit_head",
+        "dmesh_audit_head",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("number", _ID, nullable=False),
         sa.Column("hash", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("id", name=op.f("pk_audit_head")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_dmesh_audit_head")),
     )
     op.create_table(
-        "audit_log",
-        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
+        "dmesh_audit_log",
+        sa.Column("number", _ID, autoincrement=False, nullable=False),
         sa.Column("at", sa.Text(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("subject", sa.Text(), nullable=False),
         sa.Column("details", sa.Text(), nullable=False),
         sa.Column("hash", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("number", name=op.f("pk_audit_log")),
+        sa.PrimaryKeyConstraint("number", name=op.f("pk_dmesh_audit_log")),
     )
-    op.create_index(op.f("ix_audit_log_kind"), "audit_log", ["kind"], unique=False)
-    op.create_index(
-        op.f("ix_audit_log_subject_kind"), "audit_log", ["subject", "kind"], unique=False
-    )
+    op.create_index(op.f("ix_dmesh_audit_log_kind"), "dmesh_audit_log", ["kind"])
+    op.create_index(op.f("ix_dmesh_audit_log_subject_kind"), "dmesh_audit_log", ["subject", "kind"])
     op.create_table(
-        "coverage",
+        "dmesh_coverage",
         sa.Column("entity", sa.Text(), nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("basis", sa.Text(), nullable=False),
@@ -78,18 +77,18 @@ def upgrade() -> None:
         sa.Column("mapped", sa.BigInteger(), nullable=False),
         sa.Column("unmapped_in", sa.JSON(), nullable=False),
         sa.Column("examples", sa.JSON(), nullable=False),
-        sa.PrimaryKeyConstraint("entity", "key", name=op.f("pk_coverage")),
+        sa.PrimaryKeyConstraint("entity", "key", name=op.f("pk_dmesh_coverage")),
     )
     op.create_table(
-        "erased_keys",
+        "dmesh_erased_keys",
         sa.Column("person", sa.Text(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("erased_at", sa.DateTime(), nullable=False),
-        sa.PrimaryKeyConstraint("person", "digest", name=op.f("pk_erased_keys")),
+        sa.PrimaryKeyConstraint("person", "digest", name=op.f("pk_dmesh_erased_keys")),
     )
     op.create_table(
-        "incidents",
-        sa.Column("id", sa.Integer(), nullable=False),
+        "dmesh_incidents",
+        sa.Column("id", _ID, nullable=False),
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("cause", sa.Text(), nullable=False),
         sa.Column("team", sa.Text(), nullable=True),
@@ -116,31 +115,31 @@ def upgrade() -> None:
         sa.Column("resolution", sa.Text(), nullable=True),
         sa.Column("recovered", sa.Boolean(), nullable=True),
         sa.Column("settled", sa.Boolean(), nullable=False),
-        sa.PrimaryKeyConstraint("id", name=op.f("pk_incidents")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_dmesh_incidents")),
+        sqlite_autoincrement=True,
     )
-    op.create_index(op.f("ix_incidents_closed_at"), "incidents", ["closed_at"], unique=False)
-    op.create_index(op.f("ix_incidents_settled"), "incidents", ["settled"], unique=False)
+    op.create_index(op.f("ix_dmesh_incidents_closed_at"), "dmesh_incidents", ["closed_at"])
+    op.create_index(op.f("ix_dmesh_incidents_settled"), "dmesh_incidents", ["settled"])
     op.create_index(
-        op.f("ix_incidents_table_name_cause_opened_at"),
-        "incidents",
+        op.f("ix_dmesh_incidents_table_name_cause_opened_at"),
+        "dmesh_incidents",
         ["table_name", "cause", "opened_at"],
-        unique=False,
     )
     op.create_index(
-        "uq_incidents_open",
-        "incidents",
+        "uq_dmesh_incidents_open",
+        "dmesh_incidents",
         ["table_name", "cause"],
         unique=True,
         sqlite_where=sa.text("closed_at IS NULL"),
         postgresql_where=sa.text("closed_at IS NULL"),
     )
     op.create_table(
-        "logged_decisions",
+        "dmesh_logged_decisions",
         sa.Column("digest", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("digest", name=op.f("pk_logged_decisions")),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_dmesh_logged_decisions")),
     )
     op.create_table(
-        "looks",
+        "dmesh_looks",
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("looked_at", sa.DateTime(), nullable=False),
         sa.Column("run_id", sa.Text(), nullable=True),
@@ -149,33 +148,39 @@ def upgrade() -> None:
         sa.Column("fingerprint", sa.Text(), nullable=True),
         sa.Column("changed_at", sa.DateTime(), nullable=True),
         sa.Column("sizes", sa.JSON(), nullable=False),
-        sa.PrimaryKeyConstraint("table_name", name=op.f("pk_looks")),
+        sa.PrimaryKeyConstraint("table_name", name=op.f("pk_dmesh_looks")),
     )
     op.create_table(
-        "monitor_marks",
+        "dmesh_looks_under_way",
+        sa.Column("table_name", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("table_name", name=op.f("pk_dmesh_looks_under_way")),
+    )
+    op.create_table(
+        "dmesh_monitor_marks",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("at", sa.DateTime(), nullable=False),
         sa.Column("note", sa.Text(), nullable=True),
-        sa.PrimaryKeyConstraint("name", name=op.f("pk_monitor_marks")),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_dmesh_monitor_marks")),
     )
     op.create_table(
-        "published",
+        "dmesh_published",
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("version", sa.Text(), nullable=False),
         sa.Column("contract", sa.Text(), nullable=False),
         sa.Column("contents", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("table_name", name=op.f("pk_published")),
+        sa.PrimaryKeyConstraint("table_name", name=op.f("pk_dmesh_published")),
     )
     op.create_table(
-        "reads",
+        "dmesh_reads",
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("team", sa.Text(), nullable=False),
         sa.Column("at", sa.DateTime(), nullable=False),
-        sa.PrimaryKeyConstraint("table_name", "team", name=op.f("pk_reads")),
+        sa.PrimaryKeyConstraint("table_name", "team", name=op.f("pk_dmesh_reads")),
     )
     op.create_table(
-        "registrations",
-        sa.Column("id", sa.Integer(), nullable=False),
+        "dmesh_registrations",
+        sa.Column("id", _ID, nullable=False),
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("at", sa.DateTime(), nullable=False),
         sa.Column("version", sa.Text(), nullable=False),
@@ -183,14 +188,14 @@ def upgrade() -> None:
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("contract", sa.Text(), nullable=False),
         sa.Column("announced_at", sa.DateTime(), nullable=True),
-        sa.PrimaryKeyConstraint("id", name=op.f("pk_registrations")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_dmesh_registrations")),
         sqlite_autoincrement=True,
     )
     op.create_index(
-        op.f("ix_registrations_table_name_id"), "registrations", ["table_name", "id"], unique=False
+        op.f("ix_dmesh_registrations_table_name_id"), "dmesh_registrations", ["table_name", "id"]
     )
     op.create_table(
-        "sla_days",
+        "dmesh_sla_days",
         sa.Column("day", sa.Date(), nullable=False),
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("promise", sa.Text(), nullable=False),
@@ -199,11 +204,11 @@ def upgrade() -> None:
         sa.Column("paused_seconds", sa.Float(), nullable=False),
         sa.Column("lowest", sa.Float(), nullable=True),
         sa.Column("highest", sa.Float(), nullable=True),
-        sa.Column("lags", sa.JSON(), nullable=False),
-        sa.PrimaryKeyConstraint("day", "table_name", "promise", name=op.f("pk_sla_days")),
+        sa.Column("lags", sa.JSON(none_as_null=True), nullable=True),
+        sa.PrimaryKeyConstraint("day", "table_name", "promise", name=op.f("pk_dmesh_sla_days")),
     )
     op.create_table(
-        "sla_latest",
+        "dmesh_sla_latest",
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("promise", sa.Text(), nullable=False),
         sa.Column("measured_at", sa.DateTime(), nullable=False),
@@ -211,63 +216,66 @@ def upgrade() -> None:
         sa.Column("probed_at", sa.DateTime(), nullable=False),
         sa.Column("basis", sa.Text(), nullable=False),
         sa.Column("observation", sa.JSON(), nullable=False),
-        sa.PrimaryKeyConstraint("table_name", "promise", name=op.f("pk_sla_latest")),
+        sa.PrimaryKeyConstraint("table_name", "promise", name=op.f("pk_dmesh_sla_latest")),
     )
     op.create_table(
-        "under_way",
+        "dmesh_under_way",
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("started_at", sa.DateTime(), nullable=False),
         sa.Column("is_load", sa.Boolean(), nullable=False),
         sa.Column("run_id", sa.Text(), nullable=True),
         sa.Column("partition", sa.Text(), nullable=True),
         sa.Column("report", sa.JSON(none_as_null=True), nullable=True),
-        sa.PrimaryKeyConstraint("table_name", name=op.f("pk_under_way")),
+        sa.PrimaryKeyConstraint("table_name", name=op.f("pk_dmesh_under_way")),
     )
     op.create_table(
-        "unused_files",
+        "dmesh_unused_files",
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("location", sa.Text(), nullable=False),
         sa.Column("since", sa.DateTime(), nullable=False),
-        sa.PrimaryKeyConstraint("table_name", "location", name=op.f("pk_unused_files")),
+        sa.PrimaryKeyConstraint("table_name", "location", name=op.f("pk_dmesh_unused_files")),
     )
     op.create_table(
-        "watched",
+        "dmesh_watched",
         sa.Column("table_name", sa.Text(), nullable=False),
         sa.Column("drafted_at", sa.DateTime(), nullable=True),
         sa.Column("registered_at", sa.DateTime(), nullable=True),
-        sa.PrimaryKeyConstraint("table_name", name=op.f("pk_watched")),
+        sa.PrimaryKeyConstraint("table_name", name=op.f("pk_dmesh_watched")),
     )
     op.create_table(
-        "incident_events",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("incident_id", sa.Integer(), nullable=False),
+        "dmesh_incident_events",
+        sa.Column("id", _ID, nullable=False),
+        sa.Column("incident_id", _ID, nullable=False),
         sa.Column("at", sa.DateTime(), nullable=False),
         sa.Column("text", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
-            ["incident_id"], ["incidents.id"], name=op.f("fk_incident_events_incident_id")
+            ["incident_id"],
+            ["dmesh_incidents.id"],
+            name=op.f("fk_dmesh_incident_events_incident_id"),
         ),
-        sa.PrimaryKeyConstraint("id", name=op.f("pk_incident_events")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_dmesh_incident_events")),
+        sqlite_autoincrement=True,
     )
     op.create_index(
-        op.f("ix_incident_events_incident_id"), "incident_events", ["incident_id"], unique=False
+        op.f("ix_dmesh_incident_events_incident_id"), "dmesh_incident_events", ["incident_id"]
     )
     op.create_table(
-        "lineage_queue",
-        sa.Column("attempt_id", sa.Integer(), autoincrement=False, nullable=False),
+        "dmesh_lineage_queue",
+        sa.Column("attempt_id", _ID, autoincrement=False, nullable=False),
         sa.Column("tries", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(
-            ["attempt_id"], ["attempts.id"], name=op.f("fk_lineage_queue_attempt_id")
+            ["attempt_id"], ["dmesh_attempts.id"], name=op.f("fk_dmesh_lineage_queue_attempt_id")
         ),
-        sa.PrimaryKeyConstraint("attempt_id", name=op.f("pk_lineage_queue")),
+        sa.PrimaryKeyConstraint("attempt_id", name=op.f("pk_dmesh_lineage_queue")),
     )
     op.create_table(
-        "outbox",
-        sa.Column("id", sa.Integer(), nullable=False),
+        "dmesh_outbox",
+        sa.Column("id", _ID, nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("address_digest", sa.Text(), nullable=False),
         sa.Column("recipient", sa.Text(), nullable=False),
         sa.Column("channel", sa.Text(), nullable=False),
-        sa.Column("incident_id", sa.Integer(), nullable=True),
+        sa.Column("incident_id", _ID, nullable=True),
         sa.Column("tone", sa.Text(), nullable=False),
         sa.Column("title", sa.Text(), nullable=False),
         sa.Column("body", sa.Text(), nullable=False),
@@ -278,10 +286,13 @@ def upgrade() -> None:
         sa.Column("error", sa.Text(), nullable=True),
         sa.Column("done_at", sa.DateTime(), nullable=True),
         sa.ForeignKeyConstraint(
-            ["incident_id"], ["incidents.id"], name=op.f("fk_outbox_incident_id")
+            ["incident_id"], ["dmesh_incidents.id"], name=op.f("fk_dmesh_outbox_incident_id")
         ),
-        sa.PrimaryKeyConstraint("id", name=op.f("pk_outbox")),
-        sa.UniqueConstraint("key", "address_digest", name=op.f("uq_outbox_key_address_digest")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_dmesh_outbox")),
+        sa.UniqueConstraint(
+            "key", "address_digest", name=op.f("uq_dmesh_outbox_key_address_digest")
+        ),
+        sqlite_autoincrement=True,
     )
-    op.create_index(op.f("ix_outbox_incident_id"), "outbox", ["incident_id"], unique=False)
-    op.create_index(op.f("ix_outbox_result"), "outbox", ["result"], unique=False)
+    op.create_index(op.f("ix_dmesh_outbox_incident_id"), "dmesh_outbox", ["incident_id"])
+    op.create_index(op.f("ix_dmesh_outbox_result"), "dmesh_outbox", ["result"])
