@@ -10,10 +10,13 @@ from dmesh_dagster.changes.diff import ranked
 from dmesh_dagster.changes.proposal import Need, Proposal, Role
 from dmesh_dagster.changes.routing import platform_of, privacy_of
 from dmesh_dagster.changes.rules import Rule
+from dmesh_dagster.contracts.model import Column
 from dmesh_dagster.governance.access import grant_for
 from dmesh_dagster.governance.policies import POLICIES
-from dmesh_dagster.governance.policy import Context, Miss
+from dmesh_dagster.governance.policies.privacy import unlabelled_columns
+from dmesh_dagster.governance.policy import Context
 from dmesh_dagster.mesh.model import Consumer, Mesh, Product, SourceBuild
+from dmesh_dagster.phrases import listed
 
 
 def access_proposals(base: Mesh, head: Mesh, now: datetime) -> Iterator[Proposal]:
@@ -110,17 +113,16 @@ def _grants(base: Mesh, head: Mesh, product: Product) -> Iterator[Change]:
 def _relabelled(base: Context, head: Context, key: str) -> Iterator[Change]:
     """An exception, or a policy that only warns, covers no column that came after it."""
 
-    def misses(context: Context) -> list[Miss]:
+    def unlabelled(context: Context) -> list[tuple[Column, list[str]]]:
         product = context.mesh.products.get(key)
-        return list(POLICIES["inherited-classification"].check(product, context)) if product else []
+        return list(unlabelled_columns(product, context)) if product else []
 
-    if found := misses(head):
-        known = {miss.message for miss in misses(base)}
-        for miss in found:
-            if miss.message not in known:
-                fact = miss.message.partition(". ")[0]
-                message = f"{fact}, but is not classified so"
-                yield Spot(key, miss.place).found(Rule.RELABELLED, message, fact)
+    if found := unlabelled(head):
+        known = {column.name: origins for column, origins in unlabelled(base)}
+        for column, origins in found:
+            if not set(origins) <= set(known.get(column.name, ())):
+                message = f"{column.name} is made from {listed(origins)}, but is not sensitive"
+                yield Spot(key, column.place).found(Rule.RELABELLED, message, column.name, origins)
 
 
 def _reloaded(base: Context, head: Context, product: Product) -> Iterator[Change]:
@@ -130,11 +132,9 @@ def _reloaded(base: Context, head: Context, product: Product) -> Iterator[Change
         return
     same_source = old and isinstance(old.build, SourceBuild) and old.build.name == build.name
     for column in product.table.columns:
-        if column.sensitive or not column.classification:  # the policy minds one with no label
-            continue
-        if (
-            old and same_source and old.table.column(column.name)
-        ):  # and the diff, one that was there
+        # The policy minds a column with no label, and the diff one that was there before.
+        was_there = old and same_source and old.table.column(column.name)
+        if column.sensitive or not column.classification or was_there:
             continue
         read = product.domain, f"source.{build.name}".lower(), column.name.lower()
         if other := base.sensitive_sources.get(read) or head.sensitive_sources.get(read):
@@ -152,7 +152,9 @@ def _exceptions(base: Mesh, head: Mesh) -> Iterator[tuple[Change, str]]:
             team = privacy_of(settings) if private else platform_of(settings)
             message = f"excepted from {new.policy} until {new.expires}: {new.reason}"
             spot = Spot(new.product, head.file.place("exceptions", position))
-            change = spot.found(Rule.EXCEPTION_ADDED, message, new.model_dump())
+            change = spot.found(
+                Rule.EXCEPTION_ADDED, message, new.model_dump(exclude_defaults=True)
+            )
             yield change, AUTHORITY if new.approver == AUTHORITY else team
     kept = {(exception.policy, exception.product) for exception in head.settings.exceptions}
     for old in settings.exceptions:

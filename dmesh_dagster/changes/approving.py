@@ -1,17 +1,27 @@
 """Turns a reviewer's word into a decision on what the gate sees now."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 
-from dmesh_dagster.changes.decisions import AUTHORITY, Answer, Category, Decision, DecisionFile
+from dmesh_dagster.changes.decisions import (
+    AUTHORITY,
+    Answer,
+    Category,
+    Decision,
+    DecisionFile,
+    missing_keys,
+)
 from dmesh_dagster.changes.gate import Gate
 from dmesh_dagster.changes.routing import Verdict, platform_of, reviewers_of
 from dmesh_dagster.changes.rules import Bump
 from dmesh_dagster.contracts.durations import show_duration
+from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.settings.changing import Changing
+from dmesh_dagster.phrases import listed
 
-_NEEDS_REASON = (Answer.REJECTED, Answer.WAIVED, Answer.MEANING_CHANGED)
+_ONLY_FOR = {"expires": Answer.WAIVED, "category": Answer.FALSE_POSITIVE}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,16 +33,22 @@ class Word:
     expires: datetime | None = None
     category: Category | None = None
 
+    def __post_init__(self) -> None:
+        for key, answer in _ONLY_FOR.items():
+            if getattr(self, key) and self.answer is not answer:
+                raise DmeshError(f"--{key} is only for --decision {answer}.", fix="Add that.")
+        if missing := missing_keys(self.answer, self):
+            options = " and ".join(f"--{key}" for key in missing)
+            raise DmeshError(f"--decision {self.answer} needs {options}.")
+
 
 def decide(gate: Gate, name: str, word: Word) -> list[Decision]:
     """`name` is a change's fingerprint or table; for a mark, a finding's fingerprint."""
-    if word.answer in _NEEDS_REASON and not (word.reason or "").strip():
-        raise DmeshError(f"A decision of {word.answer} needs a reason.", fix="Give --reason TEXT.")
     if word.answer in (Answer.FALSE_POSITIVE, Answer.MEANING_CHANGED):
         return [_mark(gate, name, word)]
     named = [v for v in gate.verdicts if name in (v.proposal.fingerprint, v.proposal.subject)]
     if not named or gate.settings is None:
-        raise _not_found(gate, "change", name)
+        raise _no_change(gate, name)
     if any(verdict.bump is Bump.REFUSED for verdict in named):
         raise DmeshError(f"{name} is refused, whoever agrees.", fix="`dmesh gate` says why.")
     theirs = [verdict for verdict in named if word.team in _entitled(verdict, word.answer)]
@@ -56,7 +72,7 @@ def _on_change(verdict: Verdict, word: Word, settings: Changing, now: datetime) 
     if word.expires and word.expires <= now + settings.notice.emergency:
         notice = show_duration(settings.notice.emergency)
         cause = f"The waiver would end before its {notice} of notice does."
-        raise DmeshError(cause, fix="Give a later --waive-until.")
+        raise DmeshError(cause, fix="Give a later --expires.")
     proposal = verdict.proposal
     # The first word on a change opens its negotiation, unless that word also ends it.
     others = {team for team, _ in verdict.missing} - {word.team}
@@ -81,10 +97,11 @@ def _mark(gate: Gate, name: str, word: Word) -> Decision:
     found = ((v, c) for v in gate.verdicts for c in v.proposal.changes if c.fingerprint == name)
     verdict, change = next(found, (None, None))
     if verdict is None or change is None or gate.settings is None:
-        raise _not_found(gate, "finding", name)
+        raise _no_finding(gate, name)
     proposal = verdict.proposal
     teams = reviewers_of(verdict, change, gate.settings)
-    if word.answer is Answer.MEANING_CHANGED:
+    of_meaning = word.answer is Answer.MEANING_CHANGED
+    if of_meaning:
         readers = proposal.teams_affected_by(change)
         teams |= {proposal.owner, platform_of(gate.settings), AUTHORITY, *readers}
     if proposal.old is None:
@@ -95,6 +112,9 @@ def _mark(gate: Gate, name: str, word: Word) -> Decision:
         decision=word.answer,
         subject=proposal.subject,
         fingerprint=name,
+        # A false positive holds for good. A change of meaning holds for this place in this version.
+        base_version=proposal.base_version if of_meaning else None,
+        path=change.spot.path if of_meaning else None,
         findings={name: str(change)},
         by=word.by,
         at=gate.now.replace(microsecond=0),
@@ -106,16 +126,35 @@ def _mark(gate: Gate, name: str, word: Word) -> Decision:
     return Decision(word.team, file)
 
 
-def _not_found(gate: Gate, what: str, name: str) -> DmeshError:
-    return DmeshError(
-        f"There is no {what} {name!r} between {gate.ref} and the working tree.",
-        fix="Check out the branch that proposes it. If it has been edited since, "
-        "`dmesh gate` shows its new fingerprint.",
-    )
+def _no_change(gate: Gate, name: str) -> DmeshError:
+    for verdict in gate.verdicts:
+        if any(change.fingerprint == name for change in verdict.changes):
+            fix = f"Give {verdict.proposal.fingerprint}, the change that it is part of."
+            return DmeshError(f"{name} is one finding, which can only be marked.", fix=fix)
+    return _not_found(gate, "change", name, [v.proposal.subject for v in gate.verdicts])
+
+
+def _no_finding(gate: Gate, name: str) -> DmeshError:
+    """The gate's text names only the findings under review, and routine prose can be marked too."""
+    named = (v for v in gate.verdicts if name in (v.proposal.fingerprint, v.proposal.subject))
+    if findings := [f"{c.fingerprint} ({c})" for verdict in named for c in verdict.changes]:
+        return DmeshError("A mark is on one finding.", fix=f"Give one of: {listed(findings)}.")
+    return _not_found(gate, "finding", name, [])
+
+
+def _not_found(gate: Gate, what: str, name: str, subjects: list[str]) -> DmeshError:
+    if not gate.verdicts:
+        fix = "Check out the branch that proposes it, and see that `dmesh gate` lists it."
+    elif subjects and not re.fullmatch("[0-9a-f]+", name):
+        fix = hint(name, dict.fromkeys(subjects))
+    else:
+        fix = "If it has been edited since, `dmesh gate` shows its new fingerprint."
+    cause = f"There is no {what} {name!r} between {gate.ref} and the working tree."
+    return DmeshError(cause, fix=fix)
 
 
 def _not_theirs(name: str, word: Word, teams: set[str]) -> DmeshError:
     fix = f"Use --as with one of: {', '.join(sorted(teams))}." if teams else "Nobody needs to."
     if teams and (word.team, word.answer) == (AUTHORITY, Answer.APPROVED):
-        fix += " The authority decides after the deadline that --request sets, or by --waive-until."
+        fix += " The authority can waive a break, and approve once a request's deadline has passed."
     return DmeshError(f"{word.team} cannot give the decision `{word.answer}` on {name}.", fix=fix)

@@ -9,14 +9,14 @@ from dmesh_dagster.contracts.findings import Finding, Place, Severity
 from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.model import Mesh
-from dmesh_dagster.mesh.portability import findings_elsewhere
+from dmesh_dagster.mesh.portability import dialect_findings
 
 
 def change_findings(mesh: Mesh, files: MeshFiles | None = None) -> list[Finding]:
     faults = (*_override_faults(mesh), *_deprecation_faults(mesh), *_team_faults(mesh))
     found = [Finding(rule, Severity.ERROR, place, message) for rule, place, message in faults]
     _, unreadable = read_decisions(files or MeshFiles(mesh.root))
-    return [*dict.fromkeys(found), *unreadable, *findings_elsewhere(mesh)]
+    return [*dict.fromkeys(found), *unreadable, *dialect_findings(mesh)]
 
 
 def _override_faults(mesh: Mesh) -> Iterator[tuple[str, Place, str]]:

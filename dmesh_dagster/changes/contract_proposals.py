@@ -26,7 +26,7 @@ def contract_proposals(base: Mesh, head: Mesh, now: datetime) -> Iterator[Propos
             for family in old.families:
                 served.setdefault(family, []).append((old, new))
     was_unreadable, is_unreadable = _unreadable(base), _unreadable(head)
-    yield from _no_longer_unreadable(was_unreadable, is_unreadable)
+    yield from _no_longer_unreadable(was_unreadable, head)
     unreadable = {name for entry in is_unreadable for name in (entry.key, entry.file)}
     mended = {entry.file for entry in was_unreadable}
     comparison = _Comparison(base, head, now)
@@ -59,14 +59,14 @@ def _unreadable(mesh: Mesh) -> list[Unregistered]:
     return [entry for entry in mesh.unregistered.values() if entry.product is None]
 
 
-def _no_longer_unreadable(
-    before: Sequence[Unregistered], after: Sequence[Unregistered]
-) -> Iterator[Proposal]:
-    still = {entry.file for entry in after}
+def _no_longer_unreadable(before: Sequence[Unregistered], head: Mesh) -> Iterator[Proposal]:
+    """With nothing to compare with, an approval is for the file's very text."""
+    still = {entry.file for entry in _unreadable(head)}
+    texts = {p.contract.place.file: p.contract.text for p in head.all_declared()}
     for entry in {entry.file: entry for entry in before if entry.file not in still}.values():
         message = "its contract did not load in the base, so what changed cannot be told"
-        causes = [error.rule for error in entry.errors]
-        change = Spot(entry.key, Place(entry.file, 1)).found(Rule.UNCLASSIFIED, message, causes)
+        lines = texts.get(entry.file, "").splitlines()
+        change = Spot(entry.key, Place(entry.file, 1)).found(Rule.UNCLASSIFIED, message, lines)
         yield Proposal(subject=entry.key, owner=entry.team or "", changes=(change,))
 
 

@@ -50,6 +50,8 @@ class DecisionFile(Settings):
     """Of the whole change or, in a mark, of one finding."""
     base_version: str | None = None
     """The version that was being changed."""
+    path: str | None = None
+    """Where in the contract the meaning changed: `orders.state`, or "" for the whole of it."""
     findings: dict[str, str] = {}
     """What the change holds, by each finding's fingerprint."""
     by: str
@@ -67,15 +69,20 @@ class DecisionFile(Settings):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        needed = {
-            Answer.REJECTED: ("reason",),
-            Answer.WAIVED: ("reason", "expires"),
-            Answer.FALSE_POSITIVE: ("category", "rule"),
-            Answer.MEANING_CHANGED: ("reason",),
-        }.get(self.decision, ())
-        if missing := [key for key in needed if not getattr(self, key)]:
+        if missing := missing_keys(self.decision, self):
             raise ValueError(f"A decision of `{self.decision}` needs {' and '.join(missing)}.")
         return self
+
+
+def missing_keys(answer: Answer, given: object) -> list[str]:
+    """What a decision of this kind cannot do without, and `given` lacks."""
+    needed = {
+        Answer.REJECTED: ("reason",),
+        Answer.WAIVED: ("reason", "expires"),
+        Answer.FALSE_POSITIVE: ("category",),
+        Answer.MEANING_CHANGED: ("reason",),
+    }
+    return [key for key in needed.get(answer, ()) if not getattr(given, key)]
 
 
 @dataclass(frozen=True)
@@ -86,6 +93,11 @@ class Decision:
     @property
     def answer(self) -> Answer:
         return self.file.decision
+
+    @property
+    def objects(self) -> bool:
+        """Whether it stands in a change's way."""
+        return self.answer in (Answer.REJECTED, Answer.MEANING_CHANGED)
 
     def to_json(self) -> dict[str, object]:
         return {"team": self.team, **self.file.model_dump(mode="json", exclude_defaults=True)}

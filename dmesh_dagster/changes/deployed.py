@@ -52,6 +52,7 @@ def standing(
         subject=product.key,
         owner=product.team if old.team is None else old.team,
         changes=changes_to(mesh, product, old, deployed),
+        old=old,
         affected_by=consumers_reached([mesh], [product]),
     )
     proposal = with_meanings(proposal, relevant)

@@ -1,10 +1,28 @@
-"""Short, stable names for changes. Approvals in users' repositories hold them."""
+"""Short names for changes. Decisions in users' repositories hold them, so they must never change.
+
+Nothing here reads a class's fields by reflection: each part of a contract is spelled out under keys
+of this file's own, so that renaming or adding a field of the model leaves every fingerprint alone.
+"""
 
 import hashlib
 import json
 from collections.abc import Mapping, Set
-from dataclasses import fields, is_dataclass
+from datetime import date, time, timedelta
 from decimal import Decimal
+
+from dmesh_dagster.contracts.model import (
+    Column,
+    Constraint,
+    DataType,
+    Element,
+    Enumeration,
+    EnumValue,
+    QualityRule,
+    Server,
+    Sla,
+    SupportChannel,
+    Threshold,
+)
 
 
 def fingerprint(*parts: object) -> str:
@@ -17,12 +35,107 @@ def _text(value: object) -> str:
 
 
 def _plain(value: object) -> object:
-    if is_dataclass(value):
-        # Unset fields are left out, so that a field added in a later release changes nothing.
-        held = ((field, getattr(value, field.name)) for field in fields(value) if field.compare)
-        return {field.name: item for field, item in held if item not in (field.default, {})}
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, Set):
-        return sorted(map(_text, value))
-    return str(value.normalize() if isinstance(value, Decimal) else value)
+    match value:
+        case Mapping():
+            return dict(value)
+        case Set():
+            return sorted(map(_text, value))
+        case Decimal():
+            digits = f"{value:f}"
+            return digits.rstrip("0").rstrip(".") if "." in digits else digits
+        case date() | time():
+            return value.isoformat()
+        case timedelta():
+            return value.total_seconds()
+    # What is unset is left out, so that a key added in a later release changes nothing.
+    said = _spelled_out(value) | (_common(value) if isinstance(value, Element) else {})
+    return {key: item for key, item in said.items() if not _is_unset(item)}
+
+
+def _is_unset(value: object) -> bool:
+    return value is None or (isinstance(value, Mapping | Set | tuple) and not value)
+
+
+def _common(element: Element) -> dict[str, object]:
+    return {
+        "id": element.id,
+        "description": element.description,
+        "tags": element.tags,
+        "customProperties": element.custom,
+        "other": element.rest,
+    }
+
+
+def _spelled_out(part: object) -> dict[str, object]:
+    match part:
+        case Column():
+            return {
+                "name": part.name,
+                "physicalName": part.physical_name,
+                "type": part.type,
+                "required": part.required or None,
+                "unique": part.unique or None,
+                "enum": part.enum,
+                "constraints": frozenset(part.constraints),
+                "quality": part.quality,
+                "classification": part.classification,
+                "synonyms": part.synonyms,
+            }
+        case DataType():
+            return traits_of(part) | {
+                "physicalType": part.physical,
+                "properties": part.fields,
+                "items": part.items,
+                "keys": part.keys,
+            }
+        case Constraint():
+            return {"limit": part.limit, "value": part.value}
+        case Enumeration():
+            return {"values": frozenset(map(_text, part.members)), "notes": part.notes}
+        case EnumValue():
+            return {"value": part.value}
+        case QualityRule():
+            return {
+                "metric": part.metric,
+                "name": part.name,
+                "severity": part.severity,
+                "thresholds": frozenset(part.thresholds),
+                "percent": part.percent or None,
+                "validValues": frozenset(part.valid_values or ()),
+                # An empty list is not the default, which is the empty string.
+                "missingValues": None if part.missing_values is None else [*part.missing_values],
+                "pattern": part.pattern,
+                "properties": frozenset(part.columns),
+                "query": part.query,
+            }
+        case Threshold():
+            return {"operator": part.operator, "value": part.value, "upper": part.upper}
+        case Sla():
+            return {
+                "property": part.property,
+                "seconds": part.duration,
+                "percent": part.percent,
+                "moment": part.moment,
+                "text": part.text,
+                "table": part.table,
+                "column": part.column,
+            }
+        case Server():
+            return {"name": part.name, "type": part.type, "path": part.path, "format": part.format}
+        case SupportChannel():
+            return {"channel": part.channel, "url": part.url}
+    raise TypeError(f"A fingerprint cannot hold a {type(part).__name__}.")
+
+
+def traits_of(type: DataType) -> dict[str, object]:
+    """What makes a type, but for its physical name and what is nested in it."""
+    return {
+        "type": type.kind,
+        "bits": type.bits,
+        "signed": type.signed,
+        "precision": type.precision,
+        "scale": type.scale,
+        "format": type.format,
+        "timezone": type.zoned,
+        "defaultTimezone": type.default_zone,
+    }

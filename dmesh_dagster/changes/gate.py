@@ -1,6 +1,6 @@
 """Compares the working tree's mesh with the merge base's, and decides whether it may merge."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -10,12 +10,13 @@ from dmesh_dagster.changes.access_proposals import access_proposals
 from dmesh_dagster.changes.base_policies import split_by_blame, under_base_policies
 from dmesh_dagster.changes.checklist import change_findings
 from dmesh_dagster.changes.contract_proposals import contract_proposals
-from dmesh_dagster.changes.decisions import Answer, Decision, read_decisions
+from dmesh_dagster.changes.decisions import FOLDER, Answer, Decision, read_decisions
 from dmesh_dagster.changes.git import Files, Repository
 from dmesh_dagster.changes.proposal import Proposal
 from dmesh_dagster.changes.routing import State, Verdict, judge
 from dmesh_dagster.contracts.findings import Finding, Severity
 from dmesh_dagster.governance.registration import register
+from dmesh_dagster.mesh.exposures import with_past_exposures
 from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.loading import BrokenMeshError, load_mesh
 from dmesh_dagster.mesh.model import Mesh
@@ -49,33 +50,31 @@ def run_gate(root: Path, ref: str | None, now: datetime, files: Files | None = N
     ref = "an empty repository" if first else ref or repository.default_base()
     commit = None if first else repository.merge_base(ref)
     gate = partial(Gate, ref=ref, commit=commit, repository=repository, now=now)
-    head_files, contents = (
-        MeshFiles(root, files),
-        repository.mesh_files(commit, root) if commit else {},
-    )
+    head_files = MeshFiles(root, files)
     try:
         loaded = load_mesh(head_files)
     except BrokenMeshError as broken:
         return gate(settings=None, findings=broken.findings)
     head = register(loaded, now)
     findings = [*head.findings, *change_findings(head, head_files)]
-    if not contents:
+    if commit is None or not (contents := repository.mesh_files(commit, root)):
         note = "The base has no mesh yet, so only the registration checklist applies."
         return gate(settings=None, findings=tuple(findings), notes=(note,))
     base, base_files, notes = _open_base(head, contents, now)
+    base = with_past_exposures(base, partial(repository.file, commit))
     findings += under_base_policies(base, loaded, head, now)
     brought, earlier = split_by_blame(findings, base, base_files, head)
     if earlier:
         notes.append(f"The base already has {count_of(earlier, 'error')}: see `dmesh lint`.")
     merged, proposed = read_decisions(base_files)[0], read_decisions(head_files)[0]
-    # A decision that the change deletes still counts, so that no rejection can be swept away.
+    fresh = {path: each for path, each in proposed.items() if merged.get(path) != each}
+    # Only a team's later word, which the forge guards, takes the place of its objection.
     decisions: dict[str, list[Decision]] = {}
-    for decision in {**merged, **proposed}.values():
+    for decision in {**merged, **_objections(repository, commit, root), **fresh}.values():
         decisions.setdefault(decision.file.subject, []).append(decision)
-    fresh = [decision for path, decision in proposed.items() if merged.get(path) != decision]
     proposals = (*contract_proposals(base, head, now), *access_proposals(base, head, now))
     verdicts = (
-        judge(p, base.settings, _unspent(p, decisions.get(p.subject, ()), fresh), now)
+        judge(p, base.settings, _unspent(p, decisions.get(p.subject, ()), fresh.values()), now)
         for p in proposals
     )
     order = (State.BLOCKED, State.WAITING, State.APPROVED)
@@ -98,8 +97,17 @@ def _open_base(head: Mesh, contents: Files, now: datetime) -> tuple[Mesh, MeshFi
         return register(load_mesh(files), now), files, [note]
 
 
+def _objections(repository: Repository, commit: str, root: Path) -> dict[Path, Decision]:
+    """Those made on this branch. A file that was added and then deleted is in no one's review."""
+    found = {}
+    for path, content in repository.written_since(commit, root / FOLDER):
+        files = MeshFiles(root, {PurePosixPath(path.relative_to(root).as_posix()): content})
+        found |= {at: each for at, each in read_decisions(files)[0].items() if each.objects}
+    return found
+
+
 def _unspent(
-    proposal: Proposal, decisions: Sequence[Decision], fresh: Sequence[Decision]
+    proposal: Proposal, decisions: Iterable[Decision], fresh: Collection[Decision]
 ) -> list[Decision]:
     """An approval that was merged with its change cannot be used again for the same change."""
     version = proposal.base_version

@@ -75,8 +75,18 @@ class Repository:
             raise DmeshError(f"{ref!r} and HEAD have no commit in common.", fix=fix)
         return base
 
-    def author(self) -> str | None:
-        return self._ask("config", "user.email") or self._ask("config", "user.name")
+    def file(self, commit: str, path: Path) -> bytes | None:
+        """A file as it was. None if git did not have it."""
+        if not path.is_relative_to(self.top):
+            return None
+        name = f"{commit}:{path.relative_to(self.top).as_posix()}"
+        return None if self._ask("cat-file", "-e", name) is None else next(self.blobs([name]))
+
+    def written_since(self, commit: str, folder: Path) -> Iterator[tuple[Path, bytes]]:
+        """Each content that a file in the folder has been given on this branch, oldest first."""
+        edits = list(self._log(folder, "--reverse", "--no-renames", f"{commit}..HEAD", kinds="AM"))
+        for edit, content in zip(edits, self.blobs(edit.new for edit in edits), strict=True):
+            yield self.top / edit.path, content or b""
 
     def mesh_files(self, commit: str, root: Path) -> Files:
         """The mesh as it was, also if its folder has moved since. Empty if there was none."""
@@ -93,9 +103,13 @@ class Repository:
 
     def edits(self, root: Path) -> Iterator[Edit]:
         """Each modification of a file under `root`, as it reached this branch."""
-        arguments = ("--first-parent", "--diff-merges=first-parent", "--diff-filter=MR", "-M")
+        return self._log(root, "--first-parent", "--diff-merges=first-parent", "-M", kinds="MR")
+
+    def _log(self, folder: Path, *arguments: str, kinds: str) -> Iterator[Edit]:
+        # Without --full-history, git skips a merged branch whose edits cancel each other out.
+        chosen = ("--full-history", f"--diff-filter={kinds}", *arguments)
         shape = ("--raw", "--no-abbrev", "--no-show-signature", "-z", "--format=%ct")
-        parts = iter(self._output("log", *arguments, *shape, "--", str(root)).split("\0"))
+        parts = iter(self._output("log", *shape, *chosen, "--", str(folder)).split("\0"))
         seconds = 0
         for part in filter(None, map(str.strip, parts)):
             if not part.startswith(":"):

@@ -6,6 +6,7 @@ from functools import cache
 
 from dmesh_dagster.changes.change import Change
 from dmesh_dagster.changes.rules import Rule
+from dmesh_dagster.mesh.exposures import also_used_in
 from dmesh_dagster.mesh.graph import affected_consumers
 from dmesh_dagster.mesh.model import Consumer, Mesh, Product
 
@@ -18,13 +19,17 @@ def consumers_reached(
     @cache
     def reached(table: str | None, column: str | None) -> tuple[Consumer, ...]:
         columns = None if column is None else [column]
-        found = {
-            (consumer.team, consumer.entry.product): consumer
-            for mesh in reversed(meshes)
+        consumers = (
+            consumer
+            for mesh in meshes
             for product in products
             if table in (None, product.table.name)
             for consumer in affected_consumers(mesh, product.key, columns)
-        }
+        )
+        found: dict[tuple[str, str], Consumer] = {}
+        for consumer in consumers:
+            key = consumer.team, consumer.entry.product
+            found[key] = also_used_in(found.get(key, consumer), *consumer.entry.used_in)
         return tuple(found[key] for key in sorted(found))
 
     return lambda change: reached(change.spot.table, change.spot.column)

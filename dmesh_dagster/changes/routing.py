@@ -14,6 +14,13 @@ from dmesh_dagster.changes.rules import Bump, Rule
 from dmesh_dagster.contracts.model import Version
 from dmesh_dagster.mesh.settings.files import MeshFile
 
+_PROSE = (
+    Rule.PROSE_CHANGED,
+    Rule.PROSE_UNIT_CHANGED,
+    Rule.ENUM_PROSE_CHANGED,
+    Rule.CORE_PROSE_CHANGED,
+)
+
 
 class Risk(StrEnum):
     LOW = "low"
@@ -158,10 +165,11 @@ def is_ruling(decision: Decision, now: datetime) -> bool:
 
 def with_meanings(proposal: Proposal, decisions: Iterable[Decision]) -> Proposal:
     """Makes a break of each finding that a reviewer has marked as a change of meaning."""
-    marks = {d.file.fingerprint: d for d in decisions if d.answer is Answer.MEANING_CHANGED}
+    marks = [decision for decision in decisions if decision.answer is Answer.MEANING_CHANGED]
     changes = []
     for change in proposal.changes:
-        if (mark := marks.get(change.fingerprint)) and change.bump < Bump.MAJOR:
+        mark = next((each for each in marks if _is_marked(proposal, change, each)), None)
+        if mark and change.bump < Bump.MAJOR:
             name = fingerprint(change.fingerprint, Rule.MEANING_CHANGED.id)
             message = f"meaning changed, says {mark.team}: {mark.file.reason}"
             # The old finding stays, since it may need a reviewer that a break does not.
@@ -169,6 +177,13 @@ def with_meanings(proposal: Proposal, decisions: Iterable[Decision]) -> Proposal
                 replace(change.under(Rule.MEANING_CHANGED), message=message, fingerprint=name)
             )
     return replace(proposal, changes=(*changes, *proposal.changes))
+
+
+def _is_marked(proposal: Proposal, change: Change, mark: Decision) -> bool:
+    """Rewording marked prose gives a new finding, but does not bring the old meaning back."""
+    file = mark.file
+    same_place = (file.base_version, file.path) == (proposal.base_version, change.spot.path)
+    return file.fingerprint == change.fingerprint or (same_place and change.rule in _PROSE)
 
 
 def _muted(change: Change) -> Change:

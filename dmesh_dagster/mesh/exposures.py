@@ -2,36 +2,49 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dmesh_dagster.contracts.document import read_document
+from dmesh_dagster.contracts.document import decode, parse_document
 from dmesh_dagster.contracts.findings import Finding, Severity
 from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.model import Consumer, Mesh, Team
 
 # An exposure's name, and the tables behind it: `schema.table`, or a bare name from a ref().
 Exposure = tuple[str, set[str]]
+# A file's content, in place of what is on the disk. None for one that git lacks, as dbt's target/.
+Stored = Callable[[Path], bytes | None]
 
+_RULE = "exposures"
 _CALL = re.compile(r"\b(source|ref)\s*\(([^)]*)\)")
 _QUOTED = re.compile(r"""(?<![\w=])['"]([^'"]+)['"]""")
 _VERSION = re.compile(r"""\bv(?:ersion)?\s*=\s*['"]?(\d+)""")
 
 
-def with_exposures(mesh: Mesh) -> tuple[dict[str, tuple[Consumer, ...]], list[Finding]]:
+def with_past_exposures(mesh: Mesh, stored: Stored) -> Mesh:
+    """For a mesh that was read from git: adds the exposures that git had with it."""
+    consumers, findings = with_exposures(mesh, stored)
+    others = (finding for finding in mesh.findings if finding.rule != _RULE)
+    return replace(mesh, consumers=consumers, findings=(*others, *findings))
+
+
+def with_exposures(
+    mesh: Mesh, stored: Stored = lambda path: None
+) -> tuple[dict[str, tuple[Consumer, ...]], list[Finding]]:
     """The mesh's consumers, each with the exposures of its team in `used_in`."""
     consumers, findings = dict(mesh.consumers), list[Finding]()
     for team in mesh.teams.values():
         for file in team.settings.exposures:
+            path = (team.place.file.parent / file).resolve()
             try:
-                exposures = _read((team.place.file.parent / file).resolve())
+                exposures = _read(path, stored(path))
             except DmeshError as error:
                 faults = [f"The dbt exposures of {team.name} are not counted. {error}"]
             else:
                 faults = [fault for one in exposures for fault in _add(mesh, consumers, team, one)]
-            findings += (Finding("exposures", Severity.WARNING, team.place, f) for f in faults)
+            findings += (Finding(_RULE, Severity.WARNING, team.place, f) for f in faults)
     return consumers, findings
 
 
@@ -57,20 +70,21 @@ def _add(
             )
         else:
             consumers[key] = tuple(
-                _used_in(one, name) if one.team == team.name else one for one in consumers[key]
+                also_used_in(one, name) if one.team == team.name else one for one in consumers[key]
             )
 
 
-def _used_in(consumer: Consumer, name: str) -> Consumer:
-    names = tuple(dict.fromkeys((*consumer.entry.used_in, name)))
+def also_used_in(consumer: Consumer, *more: str) -> Consumer:
+    names = tuple(dict.fromkeys((*consumer.entry.used_in, *more)))
     return replace(consumer, entry=consumer.entry.model_copy(update={"used_in": names}))
 
 
-def _read(path: Path) -> list[Exposure]:
+def _read(path: Path, stored: bytes | None) -> list[Exposure]:
     try:
+        content = path.read_bytes() if stored is None else stored
         if path.suffix == ".json":  # a manifest is often past the size limit of a document
-            return list(_from_manifest(json.loads(path.read_bytes())))
-        return list(_from_yaml(read_document(path).data["exposures"]))
+            return list(_from_manifest(json.loads(content)))
+        return list(_from_yaml(parse_document(decode(content), path).data["exposures"]))
     except OSError as error:
         raise DmeshError(f"Cannot read it: {error.strerror}.", file=path) from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

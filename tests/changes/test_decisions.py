@@ -1,6 +1,9 @@
 """Who must agree, and what their files do."""
 
+from pathlib import Path
+
 import pytest
+import yaml
 
 from tests.support.changes import at
 from tests.support.meshes import SUBSCRIPTIONS
@@ -74,8 +77,8 @@ def test_an_approval_counts_for_the_folder_that_it_is_in(repo):
 
 def test_a_rejection_blocks_until_its_team_relents_and_cannot_be_deleted(repo):
     repo.add_grace_period()
-    assert "--reason" in repo.approve(SUBSCRIPTIONS, "finance", "--reject", code=2).err
-    repo.approve(SUBSCRIPTIONS, "finance", "--reject", *WHY)
+    assert "--reason" in repo.approve(SUBSCRIPTIONS, "finance", "--decision=rejected", code=2).err
+    repo.approve(SUBSCRIPTIONS, "finance", "--decision=rejected", *WHY)
     repo.git("add", "contracts/approvals")
     repo.git("commit", "-m", "Reject")
     decision_file(repo, "finance").unlink()
@@ -85,10 +88,50 @@ def test_a_rejection_blocks_until_its_team_relents_and_cannot_be_deleted(repo):
     assert repo.verdict()["state"] == "waiting"
 
 
+def test_a_rejection_that_a_branch_adds_and_deletes_still_blocks(repo):
+    repo.git("switch", "-c", "change")
+    repo.add_grace_period()
+    repo.approve(SUBSCRIPTIONS, "platform")
+    repo.approve(SUBSCRIPTIONS, "finance", "--decision=rejected", *WHY)
+    repo.commit()
+    repo.approve(SUBSCRIPTIONS, "finance")  # by the producer, who hides it from the code owner
+    repo.commit()
+    for team in ("finance", "platform"):
+        decision_file(repo, team).unlink()
+    repo.commit()
+    assert (repo.verdict()["state"], repo.missing()) == ("blocked", {"finance", "platform"})
+    repo.approve(SUBSCRIPTIONS, "finance")
+    assert (repo.verdict()["state"], repo.missing()) == ("waiting", {"platform"})
+
+
+def test_a_decision_is_written_as_it_is_reported(repo):
+    repo.add_grace_period()
+    ran = repo.approve(SUBSCRIPTIONS, "finance", "--by", "analyst", "--format", "json")
+    (reported,) = ran.json["decisions"]
+    written = yaml.safe_load(Path(reported.pop("file")).read_text())
+    assert reported == {"team": "finance", **written} and written["by"] == "analyst"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "words"),
+    [
+        ("subscriptions_v1", (), f"Did you mean '{SUBSCRIPTIONS}'"),
+        (SUBSCRIPTIONS, ("--decision=reject",), "Did you mean 'rejected'"),
+        (SUBSCRIPTIONS, ("--expires=2026-04-01",), "only for --decision waived"),
+        (SUBSCRIPTIONS, ("--decision=false-positive",), "needs --category"),
+        (SUBSCRIPTIONS, ("--decision=meaning-changed", *WHY), "'GRACE_PERIOD' added)"),
+    ],
+)
+def test_a_mistaken_decision_writes_nothing_and_says_what_to_give(repo, name, options, words):
+    repo.add_grace_period()
+    assert words in repo.approve(name, "finance", *options, code=2).err
+    assert not (repo.mesh.root / "approvals").exists()
+
+
 def test_a_negotiation_goes_to_the_authority_at_its_deadline(repo):
     repo.add_grace_period()
-    repo.approve(SUBSCRIPTIONS, "billing", "--request")
-    repo.approve(SUBSCRIPTIONS, "finance", "--reject", *WHY, days=2)
+    repo.approve(SUBSCRIPTIONS, "billing", "--decision=requested")
+    repo.approve(SUBSCRIPTIONS, "finance", "--decision=rejected", *WHY, days=2)
     assert repo.verdict(days=2)["deadline"].startswith("2026-03-07T09:00")
     repo.approve(SUBSCRIPTIONS, "authority", code=2, days=4)
     assert "has passed, so the authority decides" in repo.gate(days=5).out
@@ -106,10 +149,12 @@ def test_the_authority_standing_in_for_the_platform_overrules_nobody(repo):
 
 def test_a_waiver_has_a_reason_and_an_expiry_and_spares_no_privacy_review(repo):
     repo.add_grace_period()
-    until = ("--waive-until", at(days=3)[1])
+    until = ("--decision=waived", "--expires", at(days=3)[1])
     repo.approve(SUBSCRIPTIONS, "authority", *until, code=2)
     repo.approve(SUBSCRIPTIONS, "platform", *until, *WHY, code=2)
-    repo.approve(SUBSCRIPTIONS, "authority", "--waive-until", at(hours=5)[1], *WHY, code=2)
+    repo.approve(
+        SUBSCRIPTIONS, "authority", "--decision=waived", "--expires", at(hours=5)[1], *WHY, code=2
+    )
     repo.approve(SUBSCRIPTIONS, "authority", *until, *WHY)
     assert (repo.gate(days=2).code, repo.gate(days=3).code) == (0, 1)
     repo.change("classification: pii", "classification: confidential")
@@ -134,9 +179,12 @@ def test_a_false_positive_is_not_raised_again(repo):
     repo.change("Due in days.", "Due in days or weeks.", "1.0.2")
     finding = repo.verdict()["changes"][0]["fingerprint"]
     assert (
-        "same-meaning" in repo.approve(finding, "platform", "--false-positive", "same", code=2).err
+        "same-meaning"
+        in repo.approve(
+            finding, "platform", "--decision=false-positive", "--category", "same", code=2
+        ).err
     )
-    repo.approve(finding, "platform", "--false-positive", "same-meaning")
+    repo.approve(finding, "platform", "--decision=false-positive", "--category", "same-meaning")
     assert repo.gate().code == 0
     repo.commit()
     repo.change("Due in days or weeks.", "Due in days.", "1.0.3")
@@ -150,19 +198,33 @@ def test_a_false_positive_is_not_raised_again(repo):
 def test_one_team_cannot_mark_away_a_break_for_another(repo):
     repo.add_grace_period("1.0.1")
     finding = repo.verdict()["changes"][0]["fingerprint"]
-    repo.approve(finding, "platform", "--false-positive", "no-impact")
+    repo.approve(finding, "platform", "--decision=false-positive", "--category", "no-impact")
     assert "finance" in repo.missing()
-    repo.approve(finding, "finance", "--false-positive", "no-impact")
+    repo.approve(finding, "finance", "--decision=false-positive", "--category", "no-impact")
     assert repo.gate().code == 0
 
 
 def test_a_reviewer_can_say_that_prose_hides_a_change_of_meaning(repo):
     repo.change("The cents.", "The price after tax.", "1.0.1")
     finding = repo.verdict()["changes"][0]["fingerprint"]
-    repo.approve(finding, "finance", "--meaning-changed", "--reason", "It was before tax.")
+    repo.approve(finding, "finance", "--decision=meaning-changed", "--reason", "It was before tax.")
     verdict = repo.verdict()
     assert (verdict["breaking"], verdict["required_version"]) == (True, "1.1.0")
     assert repo.missing() == {"platform", "finance"}
+
+
+def test_a_change_of_meaning_outlasts_its_deleted_mark_and_new_wording(repo):
+    repo.git("switch", "-c", "change")
+    repo.change("The cents.", "The price after tax.", "1.1.0")
+    finding = repo.verdict()["changes"][0]["fingerprint"]
+    repo.approve(finding, "finance", "--decision=meaning-changed", *WHY)
+    repo.commit()
+    decision_file(repo, "finance").unlink()
+    repo.change("after tax.", "after taxes.")
+    repo.commit()
+    assert repo.missing() == {"platform", "finance"}
+    repo.change("The price after taxes.", "The cents.")
+    assert repo.gate().code == 0
 
 
 def test_a_break_of_a_core_entity_is_high_risk_and_its_prose_is_reviewed(repo):

@@ -86,7 +86,15 @@ def test_a_waived_break_waits_a_day_from_its_notice(live):
     live.add_column()
     live.mesh.write("../subscriptions.csv", f"{WITH_PLAN}1,ACTIVE,5,,gold\n")
     live.add_grace_period()
-    live.approve(SUBSCRIPTIONS, "authority", "--waive-until", at(days=2)[1], "--reason", "Outage")
+    live.approve(
+        SUBSCRIPTIONS,
+        "authority",
+        "--decision=waived",
+        "--expires",
+        at(days=2)[1],
+        "--reason",
+        "Outage",
+    )
     assert "notice-period" in rules_of(live.publish())
     ((_, text),) = told(live, hours=2)
     assert "applies from 2026-03-03 11:00 UTC" in text
@@ -160,7 +168,7 @@ def test_a_contract_that_stops_loading_is_not_taken_for_deleted(live):
 
 def test_a_merged_negotiation_reaches_the_authority_at_its_deadline(live):
     live.add_grace_period()
-    live.approve(SUBSCRIPTIONS, "billing", "--request")
+    live.approve(SUBSCRIPTIONS, "billing", "--decision=requested")
     live.git("checkout", "--", f"contracts/{SUBSCRIPTIONS_CONTRACT}")
     assert told(live, days=4) == []
     ((team, text),) = told(live, days=5)

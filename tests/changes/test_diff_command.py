@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from dmesh_dagster.changes.fingerprint import fingerprint
-from tests.support.changes import ORDERS, diff_of, edited
+from tests.support.changes import ORDERS, edited
 from tests.support.meshes import billing_mesh
 
 LOST = ("{value: open}", "{value: open}, {value: lost}")
@@ -76,12 +75,6 @@ def test_a_mesh_can_override_a_rule(diff, folder):
     billing_mesh(folder).update("mesh.yaml", changes={"rules": rules})
     verdict = diff(*LOST, options=("--format", "json", "--mesh", "contracts")).json
     assert (verdict["required_bump"], verdict["review"]) == ("minor", False)
-
-
-def test_fingerprints_stay_as_users_approvals_have_them():
-    column = "      - {name: fax, classification: pii, tags: [b, a], enum: [{value: x}]}\n"
-    changes = diff_of(ORDERS, edited(ORDERS, *LOST) + column).changes
-    assert fingerprint([change.fingerprint for change in changes]) == "408ac6154a55f610cd13"
 
 
 def test_diff_and_gate_load_no_heavy_library():

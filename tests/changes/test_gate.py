@@ -42,7 +42,7 @@ def test_a_break_names_the_change_version_teams_dashboards_and_ways_forward(repo
     assert ran.code == 1
     for words in ("GRACE_PERIOD", "1.1.0", "2.0.0", "finance", "Board dashboard", "2026-04-01"):
         assert words in ran.out
-    assert "--waive-until" in ran.out
+    assert "--decision waived" in ran.out
 
 
 def test_impact_follows_column_lineage(repo):
@@ -63,6 +63,23 @@ def test_a_change_cannot_excuse_itself(repo):
     repo.mesh.update("mesh.yaml", platform="billing", changes={"rules": rules})
     proposals = repo.gate("--format", "json").json["proposals"]
     assert {need["team"] for need in proposals[0]["needs"]} == {"finance", "platform"}
+
+
+def test_a_change_cannot_drop_its_own_dbt_exposures(repo, write):
+    def exposing(name):
+        source = "\"source('billing', 'subscriptions_v1')\""
+        write("dbt/exposures.yml", f"exposures: [{{name: {name}, depends_on: [{source}]}}]")
+
+    exposing("churn")
+    repo.mesh.update("teams/finance.yaml", exposures=["../../dbt/exposures.yml"])
+    repo.commit()
+    repo.add_grace_period()
+    exposing("funnel")
+    assert set(repo.verdict()["affected"][0]["used_in"]) == {"Board dashboard", "churn", "funnel"}
+    (repo.mesh.root.parent / "dbt/exposures.yml").unlink()
+    result = repo.gate("--format", "json").json
+    assert "churn" in result["proposals"][0]["affected"][0]["used_in"]
+    assert [finding["rule"] for finding in result["findings"]] == ["exposures"]
 
 
 def test_a_merged_override_applies(repo):
@@ -204,6 +221,9 @@ def test_a_broken_contract_blocks_its_author_and_nobody_else(repo):
     ran = repo.gate()
     assert ran.code == 0 and "already has 1 error" in ran.out
     repo.mesh.edit(MRR_CONTRACT, "requird:", "required:")
+    repo.approve(MRR, "platform")
+    assert repo.missing(MRR) == set()
+    repo.mesh.update(MRR_CONTRACT, tags=["edited since"])
     assert repo.missing(MRR) == {"platform"}
 
 

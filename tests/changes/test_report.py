@@ -8,7 +8,7 @@ from tests.support.meshes import SUBSCRIPTIONS
 def mark_and_merge(repo, *teams):
     finding = repo.verdict()["changes"][0]["fingerprint"]
     for team in teams:
-        repo.approve(finding, team, "--false-positive", "no-impact")
+        repo.approve(finding, team, "--decision=false-positive", "--category", "no-impact")
     repo.commit()
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from dmesh_dagster.changes.compare.prose import units_in
 from dmesh_dagster.changes.rules import RULES, Bump, Rule
-from tests.support.changes import ORDERS, diff_of, edited
+from tests.support.changes import ORDERS, assert_pinned, diff_of, edited
 
 RANK = "      - {name: rank, logicalType: integer}\n"
 STATES = "enum: [{value: open}, {value: done, description: Paid.}]"
@@ -144,9 +144,10 @@ def rules_between(old, new):
 @pytest.mark.parametrize(("names", "old", "new"), CASES)
 def test_an_edit_is_claimed_by_its_rule_and_its_reverse_by_the_mirror(names, old, new):
     changed = edited(ORDERS, old, new)
-    forward, backward = rules_between(ORDERS, changed), rules_between(changed, ORDERS)
-    assert forward == {RULES[name] for name in names.split()}
-    assert backward == {rule.mirror for rule in forward}
+    forward, backward = diff_of(ORDERS, changed).changes, diff_of(changed, ORDERS).changes
+    assert {change.rule for change in forward} == {RULES[name] for name in names.split()}
+    assert {change.rule for change in backward} == {change.rule.mirror for change in forward}
+    assert_pinned(" ".join(f"{old} → {new}".split()), [*forward, *backward])
 
 
 def test_every_rule_has_a_mirror_and_a_case():
@@ -190,6 +191,43 @@ def test_valid_values_are_an_enum_however_they_are_spelled(tolerance):
     assert Rule.ENUM_DROPPED in rules_between(old, ORDERS)
     softened = edited(old, tolerance, f"{tolerance}, severity: warning")
     assert Rule.ENUM_DROPPED in rules_between(old, softened)
+
+
+@pytest.mark.parametrize(
+    ("metric", "declared", "lost"),
+    [
+        ("nullValues", "required", Rule.BECAME_OPTIONAL),
+        ("missingValues", "required", Rule.BECAME_OPTIONAL),
+        ("duplicateValues", "unique", Rule.UNIQUE_REMOVED),
+    ],
+)
+def test_a_rule_that_allows_no_null_or_repeat_is_a_guarantee(metric, declared, lost):
+    def ruled(limit, more=""):
+        return edited(ORDERS, *rank(f"quality: [{{metric: {metric}, {limit}}}]{more}"))
+
+    old = ruled("mustBeLessThan: 1")
+    assert rules_between(old, ORDERS) == {Rule.QUALITY_REMOVED, lost}
+    for weaker in ("mustBeLessThan: 1, unit: percent", "mustBe: 0, severity: warning"):
+        assert lost in rules_between(old, ruled(weaker))
+    assert rules_between(old, ruled("mustBe: 0")) == {Rule.RESPELLED}
+    assert rules_between(ruled("mustBeLessThan: 2"), ORDERS) == {Rule.QUALITY_REMOVED}
+    both, kept = (
+        ruled("mustBe: 0", f", {declared}: true"),
+        edited(ORDERS, *rank(f"{declared}: true")),
+    )
+    assert rules_between(both, kept) == {Rule.QUALITY_REMOVED}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_lost"),
+    [("properties: [buyer, placed]", True), ("properties: [id, placed]", False), ("", False)],
+)
+def test_columns_that_may_now_repeat_together_are_a_break_unless_they_hold_a_key(
+    arguments, is_lost
+):
+    rule = f"{{metric: duplicateValues, arguments: {{{arguments}}}, mustBe: 0}}"
+    old = edited(ORDERS, COUNT, f"{COUNT}, {rule}")
+    assert (Rule.UNIQUE_REMOVED in rules_between(old, ORDERS)) == is_lost
 
 
 def test_opening_an_enum_does_not_excuse_a_value_added_with_it():

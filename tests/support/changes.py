@@ -1,5 +1,6 @@
 """A contract with one of everything, and a git repository that holds a mesh."""
 
+import json
 import subprocess
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,6 +17,7 @@ from tests.support.meshes import (
     subscription_columns,
 )
 
+PINNED = json.loads((Path(__file__).parents[1] / "changes/fingerprints.json").read_bytes())
 V2 = "billing.subscriptions_v2"
 ORDERS = """\
 apiVersion: v3.2.0
@@ -82,6 +84,12 @@ def edited(text, *pairs):
 
 def diff_of(old, new, **settings):
     return diff(loaded(old), loaded(new), NOW, **settings)
+
+
+def assert_pinned(name, changes):
+    """Users' decisions hold fingerprints. A new case adds a line to the file; none may change."""
+    found = " ".join(sorted(change.fingerprint for change in changes))
+    assert PINNED.get(name) == found, f"{json.dumps(name, ensure_ascii=False)}: {json.dumps(found)}"
 
 
 def at(**delta):

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from dmesh_dagster.changes.change import Change, Spot
 from dmesh_dagster.changes.compare.elements import compare_details, pair, transition
 from dmesh_dagster.changes.compare.enums import compare_enums, is_open
 from dmesh_dagster.changes.compare.quality import compare_quality
+from dmesh_dagster.changes.fingerprint import traits_of
 from dmesh_dagster.changes.rules import Rule
 from dmesh_dagster.contracts.model import Column, DataType, Kind, Limit
 
@@ -91,15 +92,12 @@ def compare_names(
 
 
 def _compare_type(spot: Spot, old: DataType, new: DataType) -> Iterator[Change]:
-    before, after = _traits(old), _traits(new)
+    before, after = traits_of(old), traits_of(new)
     if old.physical and new.physical:
         before["physicalType"], after["physicalType"] = _physical(old), _physical(new)
     if differing := [trait for trait in before if before[trait] != after[trait]]:
-        shown = next(([t] for t in ("kind", "physicalType") if t in differing), differing)
-        message = ", ".join(
-            f"{'type' if t == 'kind' else t.replace('_', ' ')} {transition(before[t], after[t])}"
-            for t in shown
-        )
+        shown = next(([t] for t in ("type", "physicalType") if t in differing), differing)
+        message = ", ".join(f"{t} {transition(before[t], after[t])}" for t in shown)
         yield spot.found(Rule.TYPE_CHANGED, message, {t: (before[t], after[t]) for t in differing})
     elif old.physical != new.physical:
         names = old.physical, new.physical
@@ -111,11 +109,6 @@ def _compare_type(spot: Spot, old: DataType, new: DataType) -> Iterator[Change]:
         elif (was or now) and old.kind == new.kind:
             message = f"the type of its {name} is {'now' if now else 'no longer'} declared"
             yield spot.found(Rule.TYPE_CHANGED, message, was, now)
-
-
-def _traits(type: DataType) -> dict[str, object]:
-    apart = ("physical", "fields", "items", "keys")
-    return {f.name: getattr(type, f.name) for f in fields(type) if f.name not in apart}
 
 
 def _physical(type: DataType) -> str | None:

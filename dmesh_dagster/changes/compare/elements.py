@@ -68,7 +68,8 @@ def compare_details(
     """Classifies every field, key and custom property that the caller does not compare itself.
 
     `claimed` names the fields that it does, and `custom` the properties. The fields are read
-    from the model, so one that is added later goes to review unasked.
+    from the model, so one that is added later goes to review unasked. `of` and a field's name
+    are part of the fingerprint, so they cannot be reworded.
     """
     for before, after, done in zip(
         _details(old), _details(new), (claimed, (), custom), strict=True

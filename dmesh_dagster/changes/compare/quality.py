@@ -37,6 +37,12 @@ def compare_quality(
             yield here.found(rule, f"rule removed: {_show(before)}", before, None)
 
 
+def allows_none(rule: QualityRule) -> bool:
+    """Whether a rule that counts faults stops a load at the first."""
+    faulty = (count for count in _readings(rule, rule.thresholds) if count > 0)
+    return _blocks(rule) and not any(_accepts(rule, count) for count in faulty)
+
+
 def _compare_rule(spot: Spot, old: QualityRule, new: QualityRule) -> Iterator[Change]:
     if _demand(old) != _demand(new):
         before, after = _show(old), _show(new)
@@ -44,7 +50,8 @@ def _compare_rule(spot: Spot, old: QualityRule, new: QualityRule) -> Iterator[Ch
         yield spot.found(_direction(old, new), message, _demand(old), _demand(new))
     elif not _blocks(new) and set(old.valid_values or ()) != set(new.valid_values or ()):
         message = f"rule {_name(new)} has other valid values"
-        yield spot.found(Rule.WARNING_CHANGED, message, old.valid_values, new.valid_values)
+        values = (set(rule.valid_values or ()) for rule in (old, new))
+        yield spot.found(Rule.WARNING_CHANGED, message, *values)
 
 
 def _direction(old: QualityRule, new: QualityRule) -> Rule:
@@ -57,10 +64,7 @@ def _direction(old: QualityRule, new: QualityRule) -> Rule:
     if _measure(old) != _measure(new) or not numeric:
         return Rule.QUALITY_CHANGED
     readings = _readings(new, thresholds)
-    before, after = (
-        {value for value in readings if all(_holds(t, value) for t in rule.thresholds)}
-        for rule in (old, new)
-    )
+    before, after = ({value for value in readings if _accepts(rule, value)} for rule in (old, new))
     if before == after:
         return Rule.RESPELLED
     if before < after:
@@ -78,6 +82,10 @@ def _readings(rule: QualityRule, thresholds: Sequence[Threshold]) -> set[Decimal
     gaps = ((low + high) / 2 for low, high in pairwise(bounds))
     below = [bounds[0] - 1] if rule.metric is Metric.SQL else []
     return {*below, *bounds, *gaps, bounds[-1] + 1}
+
+
+def _accepts(rule: QualityRule, value: Decimal) -> bool:
+    return all(_holds(threshold, value) for threshold in rule.thresholds)
 
 
 def _holds(threshold: Threshold, value: Decimal) -> bool:

@@ -62,12 +62,13 @@ def _compare_sla(spot: Spot, old: Sla, new: Sla) -> Iterator[Change]:
         yield spot.found(Rule.SLA_CHANGED, f"SLA {transition(*subjects)}", old, new)
     elif (was := _value(old)) != (now := _value(new)):
         message = f"{name} {transition(_show(old), _show(new))}"
-        yield spot.found(_direction(old, new), message, name, was, now)
+        yield spot.found(_direction(old, new), message, old.property, was, now)
     for term, no_weaker in _TERMS.items():
         was, now = (sla.custom.get(term) or None for sla in (old, new))
         if was != now:
             rule = _by_order(no_weaker, was, now)
-            yield spot.found(rule, f"{name}: {term} {transition(was, now)}", name, term, was, now)
+            message = f"{name}: {term} {transition(was, now)}"
+            yield spot.found(rule, message, old.property, term, was, now)
     yield from compare_details(spot, old, new, _FIELDS, custom=_TERMS, of=name)
 
 

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from dmesh_dagster.changes.change import Change, Spot
 from dmesh_dagster.changes.compare.columns import compare_columns, compare_names, sensitive_addition
 from dmesh_dagster.changes.compare.elements import compare_details, pair, transition
+from dmesh_dagster.changes.compare.guarantees import lost_guarantees
 from dmesh_dagster.changes.compare.prose import wording
 from dmesh_dagster.changes.compare.quality import compare_quality
 from dmesh_dagster.changes.rules import Rule
@@ -38,22 +39,25 @@ def _compare_table(spot: Spot, old: Table, new: Table) -> Iterator[Change]:
     names = (old.name, old.physical_name), (new.name, new.physical_name)
     yield from compare_names(spot, Rule.TABLE_RENAMED, *names)
     if old.grain != new.grain:
-        grains = [f"'{table.grain}'" if table.grain else None for table in (old, new)]
-        yield spot.found(_regraining(old.grain, new.grain), f"grain {transition(*grains)}", *grains)
+        shown = transition(*(f"'{table.grain}'" if table.grain else None for table in (old, new)))
+        yield spot.found(_regraining(old.grain, new.grain), f"grain {shown}", old.grain, new.grain)
     was, now = set(old.primary_key), set(new.primary_key)
     if was != now:
         rule = Rule.KEY_CHANGED if was and now else Rule.KEY_ADDED if now else Rule.KEY_REMOVED
         keys = _listed(old.primary_key), _listed(new.primary_key)
         yield spot.found(rule, f"primary key {transition(*keys)}", was, now)
     if old.partition_key != new.partition_key:
-        keys = _listed(old.partition_key), _listed(new.partition_key)
-        yield spot.found(Rule.PARTITIONING_CHANGED, f"partition key {transition(*keys)}", *keys)
+        partitions = old.partition_key, new.partition_key
+        message = f"partition key {transition(*map(_listed, partitions))}"
+        yield spot.found(Rule.PARTITIONING_CHANGED, message, *partitions)
     for change in compare_columns(spot, old.columns, new.columns, () if was and now else was | now):
         # The only column of a key is unique whether or not it says so.
         implied = change.rule in (Rule.UNIQUE_ADDED, Rule.UNIQUE_REMOVED)
         implied &= was == now == {change.spot.path.removeprefix(f"{spot.path}.")}
         yield change.under(Rule.RESPELLED) if implied else change
     yield from compare_quality(spot, old.quality, new.quality)
+    if old != new:
+        yield from lost_guarantees(spot, old, new)
     joins = (lambda r: r.id, _join, lambda r: r.columns)
     for before, after in pair(old.relationships, new.relationships, *joins):
         yield from _compare_relationship(spot.at(after.place if after else None), before, after)

@@ -98,13 +98,13 @@ def next_steps(verdict: Verdict, gate: Gate) -> list[Step]:
             Step(
                 "In an emergency, ask the authority for a waiver. "
                 f"Consumers get {show_duration(notice.emergency)} of notice:",
-                f"{approve} {AUTHORITY} --waive-until TIME --reason TEXT",
+                f"{approve} {AUTHORITY} --decision waived --expires TIME --reason TEXT",
             ),
         ]
     if verdict.overdue:
         steps.append(Step("Ask the authority to decide:", f"{approve} {AUTHORITY}"))
     elif not verdict.deadline and any(role is Role.CONSUMER for _, role in verdict.missing):
-        command = f"{approve} {shlex.quote(verdict.proposal.owner)} --request"
+        command = f"{approve} {shlex.quote(verdict.proposal.owner)} --decision requested"
         steps.append(Step("To set a deadline, after which the authority decides:", command))
     return steps
 

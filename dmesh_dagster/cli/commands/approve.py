@@ -1,12 +1,25 @@
 """`dmesh approve`."""
 
-from typing import Annotated
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Annotated, TypeVar
 
 import typer
 
 from dmesh_dagster.cli.commands.gate import BaseOption
-from dmesh_dagster.cli.options import MeshOption, NowOption, read_now
+from dmesh_dagster.cli.options import (
+    ByOption,
+    Format,
+    FormatOption,
+    MeshOption,
+    NowOption,
+    print_json,
+    read_by,
+    read_now,
+)
 from dmesh_dagster.errors import DmeshError, location
+
+Choice = TypeVar("Choice", bound=StrEnum)
 
 
 def command(
@@ -20,66 +33,64 @@ def command(
     team: Annotated[
         str, typer.Option("--as", metavar="TEAM", help="The deciding team, or `authority`.")
     ],
-    reject: Annotated[bool, typer.Option("--reject", help="Reject it instead.")] = False,
-    request: Annotated[
-        bool, typer.Option("--request", help="As the producer, open the negotiation.")
-    ] = False,
-    waive_until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="As the authority, waive an emergency break.")
+    decision: Annotated[
+        str,
+        typer.Option(
+            metavar="KIND",
+            help="On a change: approved, rejected, requested or waived. "
+            "On one finding: false-positive or meaning-changed.",
+        ),
+    ] = "approved",
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")] = None,
+    expires: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When a waiver ends, in ISO 8601.")
     ] = None,
-    false_positive: Annotated[
+    category: Annotated[
         str | None,
         typer.Option(
-            metavar="CATEGORY",
-            help="Mark a finding: same-meaning, correction, no-impact or wrong-rule.",
+            metavar="KIND",
+            help="Of a false positive: same-meaning, correction, no-impact or wrong-rule.",
         ),
     ] = None,
-    meaning_changed: Annotated[
-        bool, typer.Option("--meaning-changed", help="Mark a finding as a break of meaning.")
-    ] = False,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")] = None,
-    by: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Who decides. Default: git's user.email.")
-    ] = None,
+    by: ByOption = None,
     base: BaseOption = None,
     mesh: MeshOption = None,
+    format: FormatOption = Format.TEXT,
     now: NowOption = None,
 ) -> None:
     """Write a team's decision on a change as a file, to commit with the change."""
     from dmesh_dagster.changes.approving import Word, decide
     from dmesh_dagster.changes.decisions import Answer, Category, write_decision
     from dmesh_dagster.changes.gate import run_gate
-    from dmesh_dagster.contracts.suggest import hint
     from dmesh_dagster.mesh.locate import find_root
 
-    flags = {
-        Answer.REJECTED: reject,
-        Answer.REQUESTED: request,
-        Answer.WAIVED: waive_until is not None,
-        Answer.FALSE_POSITIVE: false_positive is not None,
-        Answer.MEANING_CHANGED: meaning_changed,
-    }
-    answer, *others = [answer for answer, given in flags.items() if given] or [Answer.APPROVED]
-    if others:
-        raise DmeshError(f"A decision cannot be both {answer} and {others[0]}.", fix="Give one.")
-    if false_positive is not None and false_positive not in list(Category):
-        categories = [category.value for category in Category]
-        raise DmeshError(
-            f"{false_positive!r} is no category.", fix=hint(false_positive, categories)
-        )
-    expires = None if waive_until is None else read_now(waive_until, "--waive-until")
-    root = find_root(mesh)
-    gate = run_gate(root, base, read_now(now))
     word = Word(
         team=team,
-        by=by or gate.repository.author() or team,
-        answer=answer,
-        reason=reason,
-        expires=expires,
-        category=Category(false_positive) if false_positive else None,
+        by=read_by(by),
+        answer=_chosen("--decision", decision, Answer),
+        reason=(reason or "").strip() or None,
+        expires=None if expires is None else read_now(expires, "--expires"),
+        category=None if category is None else _chosen("--category", category, Category),
     )
-    for decision in [decision for name in names for decision in decide(gate, name, word)]:
-        path = write_decision(root, decision)
-        typer.echo(f"{decision.file.subject}: {answer} by {team}")
-        typer.echo("".join(f"  {text}\n" for text in decision.file.findings.values()), nl=False)
-        typer.echo(f"  Commit {location(path)} on this branch.")
+    root = find_root(mesh)
+    gate = run_gate(root, base, read_now(now))
+    # All are decided before any is written, so that a wrong name leaves no file behind.
+    decisions = [each for name in names for each in decide(gate, name, word)]
+    written = {location(write_decision(root, each)): each for each in decisions}
+    if format is Format.JSON:
+        print_json({"decisions": [each.to_json() | {"file": at} for at, each in written.items()]})
+        return
+    for file, each in written.items():
+        typer.echo(f"{each.file.subject}: {each.answer} by {team}")
+        for finding in each.file.findings.values():
+            typer.echo(f"  {finding}")
+        typer.echo(f"  Commit {file} on this branch.")
+
+
+def _chosen(option: str, text: str, choices: Iterable[Choice]) -> Choice:
+    from dmesh_dagster.contracts.suggest import hint
+
+    known = {choice.value: choice for choice in choices}
+    if text not in known:
+        raise DmeshError(f"{option} cannot be {text!r}.", fix=hint(text, known))
+    return known[text]

@@ -55,16 +55,22 @@ def possible_personal_data(product: Product, context: Context) -> Iterator[Miss]
     of_build=True,
 )
 def inherited_classification(product: Product, context: Context) -> Iterator[Miss]:
+    why = " (a Python transform may use any)" * isinstance(product.build, PythonBuild)
+    for column, origins in unlabelled_columns(product, context):
+        yield Miss(
+            column.place,
+            f"{column.name} is made from sensitive data: {listed(origins)}{why}. Give it a "
+            "sensitive `classification`, or ask the privacy team for an exception.",
+        )
+
+
+def unlabelled_columns(product: Product, context: Context) -> Iterator[tuple[Column, list[str]]]:
+    """Each column that is not sensitive, with the sensitive ones that it is made from."""
     for column in product.table.columns:
         made_from = () if column.sensitive else _revealed(product, column, context)
         named = {_sensitive(product, origin, context) for origin in made_from}
         if origins := sorted(filter(None, named)):
-            why = " (a Python transform may use any)" * isinstance(product.build, PythonBuild)
-            yield Miss(
-                column.place,
-                f"{column.name} is made from sensitive data: {listed(origins)}{why}. Give it a "
-                "sensitive `classification`, or ask the privacy team for an exception.",
-            )
+            yield column, origins
 
 
 def _revealed(product: Product, column: Column, context: Context) -> Iterable[Origin]:

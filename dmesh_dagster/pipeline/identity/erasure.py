@@ -24,7 +24,7 @@ from dmesh_dagster.pipeline.identity.finding import (
     refused_files,
     stored_tables,
 )
-from dmesh_dagster.pipeline.operations.deleting import delete_rows
+from dmesh_dagster.pipeline.operations.deletion import delete_rows
 from dmesh_dagster.pipeline.outcome import Result
 from dmesh_dagster.pipeline.publish import publish
 from dmesh_dagster.pipeline.workspace import Workspace
