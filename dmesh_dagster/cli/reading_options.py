@@ -13,6 +13,7 @@ Nulls = Annotated[
     list[str] | None, _reading("Text that means null, such as NA. Repeat it for more.", "TEXT")
 ]
 Delimiter = Annotated[str | None, _reading("Between cells, or `tab`.", "CHAR")]
+Escape = Annotated[str | None, _reading('If a quote inside a cell is written \\".', "backslash")]
 Encoding = Annotated[str | None, _reading("Such as windows-1250.", "NAME")]
 DecimalMark = Annotated[str | None, _reading("The decimal mark: . or ,", "CHAR")]
 Sheet = Annotated[str | None, _reading("The sheet of a workbook.", "NAME")]

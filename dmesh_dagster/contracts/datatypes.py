@@ -1,9 +1,10 @@
 """A column's type, from `logicalType`, `physicalType` and the options that refine them."""
 
+import re
 from dataclasses import replace
 from zoneinfo import ZoneInfo, available_timezones
 
-from dmesh_dagster.contracts.dateformats import from_strftime, translate
+from dmesh_dagster.contracts.dateformats import EPOCHS, from_strftime, translate
 from dmesh_dagster.contracts.model import Column, DataType, Kind
 from dmesh_dagster.contracts.node import Node
 from dmesh_dagster.contracts.physical import Physical, read_physical
@@ -44,12 +45,12 @@ def read_type(node: Node, options: Node) -> tuple[DataType, int | None]:
     if kind in _WIDTHS:
         type = _with_width(options, type)
     elif kind is Kind.DATE:
-        type = replace(type, format=_format(options), default_zone=_zone(options))
+        type = replace(type, format=_format(options, kind), default_zone=_zone(options))
     elif kind in (Kind.TIMESTAMP, Kind.TIME):
         zoned, zone = options.flag("timezone"), _zone(options)
         if zone and kind is Kind.TIME:
             options.leave("A time with no date has no fixed offset in a zone.", "defaultTimezone")
-        type = replace(type, format=_format(options), zoned=zoned, default_zone=zone)
+        type = replace(type, format=_format(options, kind), zoned=zoned, default_zone=zone)
     elif kind is Kind.VECTOR:
         type = replace(type, items=_vector_element(options))
     return type, physical.length if kind is Kind.STRING else None
@@ -76,7 +77,8 @@ def _holds_time(node: Node, options: Node, physical: Physical) -> bool:
     format = from_strftime(str(options.data.get("format"))[:200])
     if fold(format) == "datetime" or ((pattern := translate(format)) and "hour" in pattern.parts):
         return True
-    return physical.kind is Kind.TIMESTAMP and node.reading.label.startswith("v3.0")
+    timed = physical.kind is Kind.TIMESTAMP or format in EPOCHS
+    return timed and node.reading.label.startswith("v3.0")
 
 
 def _sized(node: Node, type: DataType, physical: Physical) -> DataType:
@@ -108,13 +110,18 @@ def _with_width(options: Node, type: DataType) -> DataType:
     return replace(type, bits=int(width[1:]), signed=width[0] != "u")
 
 
-def _format(options: Node) -> str | None:
+def _format(options: Node, kind: Kind) -> str | None:
     """None for ISO 8601, which is always read."""
     format = options.scalar("format")
     if format is None or fold(format) in _ISO_NAMES:
         return None
+    if format in EPOCHS and kind is not Kind.TIME:
+        return format
     if len(format) > 200 or translate(from_strftime(format)) is None:
-        message = f"The format {format!r} cannot be read. Use JDK letters, such as dd/MM/yyyy."
+        fix = "Use JDK letters, such as dd/MM/yyyy."
+        if re.search("epoch|unix|milli|second|%s", format.lower()) and kind is not Kind.TIME:
+            fix = f"For a count from 1970, write {' or '.join(EPOCHS)}."
+        message = f"The format {format!r} cannot be read. {fix}"
         options.unreadable("unreadable-value", message, "format")
         return None
     return from_strftime(format)

@@ -8,6 +8,8 @@ MONTHS = (
     *("jan(?:uary)?", "feb(?:ruary)?", "mar(?:ch)?", "apr(?:il)?", "may", "june?", "july?"),
     *("aug(?:ust)?", "sep(?:t|tember)?", "oct(?:ober)?", "nov(?:ember)?", "dec(?:ember)?"),
 )
+# Formats that count from 1970 in UTC, with the decimal places that make a microsecond in each.
+EPOCHS = {"epoch_second": 6, "epoch_millis": 3}
 OFFSET = r"[+-](?:0\d|1[0-8])(?::?[0-5]\d)?"
 REGION = r"[A-Za-z]+(?:/[\w+-]+)+"
 _TOKEN = re.compile(r"'(?:[^']|'')*'|([A-Za-z])\1*|.", re.DOTALL)

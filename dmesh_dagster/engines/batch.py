@@ -15,6 +15,8 @@ class Field:
     value: str  # in the contract's type; NULL when `raw` is NULL or does not fit the type
     exact: bool = False  # every raw value fits, so there is no type to check
     nested: bool = False  # `raw` can hold more than `value` does: TRY_CAST(raw AS JSON) has it all
+    # Gives SQL for whether a raw value has digits below a microsecond. None if none can have.
+    finer: Callable[[str], str] | None = None
     # Advice on a value that does not fit, such as the setting that would read it. Never quotes it.
     hint: Callable[[str], str | None] = lambda text: None
 

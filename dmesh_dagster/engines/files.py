@@ -16,6 +16,7 @@ from dmesh_dagster.engines.formats.records import read_records
 from dmesh_dagster.engines.formats.rows import Rows
 from dmesh_dagster.engines.options import ReadOptions
 from dmesh_dagster.engines.parsing import Part, locator, parse, skim
+from dmesh_dagster.engines.precision import note_finer_digits
 from dmesh_dagster.errors import DmeshError, location
 
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel"}
@@ -96,7 +97,7 @@ def open_file(
     if format and encoding.is_packed(path):
         path = encoding.write_chunks(con, encoding.chunks(path, name), "")
     if format == "parquet":
-        return DataFile(path, name)
+        return DataFile(parquet.exactly_readable(con, path, name), name)
     with explained("Cannot read the file", name):
         if format == "excel":
             from dmesh_dagster.engines.formats.excel import read_excel
@@ -132,5 +133,5 @@ def _text_format(file: DataFile, head: bytes, options: ReadOptions) -> str:
 def _read_parquet(con: Connection, files: Sequence[DataFile], table: Table) -> Batch:
     paths = [file.path for file in files]
     places = [lambda position, name=file.name: f"{name}, row {position + 1}" for file in files]
-    batch = parquet.read_parquet(con, paths, files[0].name, table)
+    batch = note_finer_digits(con, parquet.read_parquet(con, paths, files[0].name, table))
     return replace(batch, locate=locator(parquet.row_counts(con, paths), places))

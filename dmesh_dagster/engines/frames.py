@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dmesh_dagster.engines.wide_decimals import with_wide_as_text
 from dmesh_dagster.errors import DmeshError
 
 
@@ -25,7 +26,7 @@ def to_arrow(frame: Any) -> pa.Table:
         raise DmeshError("The data has no columns.", fix="An empty result must still name them.")
     if repeated := [name for name in names if names.count(name) > 1]:
         raise DmeshError(f"Two columns are called {repeated[0]!r}.", fix="Rename or remove one.")
-    return table
+    return table.cast(with_wide_as_text(table.schema))
 
 
 def _column(series: Any) -> pa.Array:

@@ -12,6 +12,7 @@ class ReadOptions:
     nulls: Sequence[str] = ()
     format: str | None = None
     delimiter: str | None = None
+    escape: str | None = None
     encoding: str | None = None
     decimal: str | None = None
     sheet: str | None = None
@@ -22,6 +23,8 @@ class ReadOptions:
             object.__setattr__(self, "delimiter", "\t")
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise DmeshError(f"{setting('delimiter')} must be one character, or `tab`.")
+        if self.escape not in (None, "backslash"):
+            raise DmeshError(f"{setting('escape')} must be `backslash`.")
         if self.decimal not in (None, ".", ","):
             raise DmeshError(f"{setting('decimal')} must be '.' or ','.")
         if self.header_line is not None and self.header_line < 1:
@@ -37,5 +40,5 @@ class ReadOptions:
 
 
 def setting(name: str) -> str:
-    """How a message names a setting, which is a key of a source and a flag of `check`."""
-    return f"`{name}` (--{name.replace('_', '-')} for `check`)"
+    """How a message names a setting, which is a key of a source and a flag of commands."""
+    return f"`{name}` (--{name.replace('_', '-')})"

@@ -6,7 +6,7 @@ Only a column with values that the plain reading refuses is looked at again, for
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from dmesh_dagster.engines.columns import match_columns, undeclared
 from dmesh_dagster.engines.duckdb import UNSCANNABLE, Connection, explained, one_row, scratch_file
 from dmesh_dagster.engines.formats.rows import Rows
 from dmesh_dagster.engines.options import ReadOptions
+from dmesh_dagster.engines.precision import finer_digits, note_finer_digits
 from dmesh_dagster.engines.spellings import Cells, Inference, candidates_for, infer
 from dmesh_dagster.engines.sql import matches
 from dmesh_dagster.engines.staging import parquet_relation, write_fields, written_fields
@@ -50,10 +51,7 @@ class Part:
                     cells.append(f"{rows.numeric[index]} AS numeric{index}")
                 fields[column.name] = _field(rows, index, column.type, spellings.get(column.name))
             elif rows.json:
-                absent = f"NULL::{sql_type(column.type)}"
-                fields[column.name] = Field(
-                    "NULL::VARCHAR", absent, nested=column.type.kind in NESTED
-                )
+                fields[column.name] = _absent(column.type)
         return Batch(
             relation=f"(SELECT {', '.join(cells)} FROM {rows.relation})",
             fields=fields,
@@ -87,10 +85,18 @@ def skim(con: Connection, part: Part, table: Table, options: ReadOptions) -> Bat
 
     return replace(
         batch,
+        fields={name: _hopeful(field) for name, field in batch.fields.items()},
         paths=(rows.path,),
         locate=lambda position: rows.locate(position, count),
         settle=lambda: parse(con, [part], table, options),
     )
+
+
+def _hopeful(field: Field) -> Field:
+    """A time that loses digits does not fit for now, so that the settled reading notes it."""
+    if field.finer is None:
+        return field
+    return replace(field, value=f"CASE WHEN NOT {field.finer(field.raw)} THEN {field.value} END")
 
 
 def _declared(table: Table, options: ReadOptions) -> dict[str, str]:
@@ -127,7 +133,7 @@ def parse(con: Connection, parts: Sequence[Part], table: Table, options: ReadOpt
     for column in table.columns:
         if doubt := inferred.get(column.name, Inference()).doubt:
             fields[column.name] = _doubted(fields[column.name], column, doubt)
-    return Batch(
+    parsed = Batch(
         relation=relation,
         fields=fields,
         paths=tuple(paths),
@@ -136,6 +142,7 @@ def parse(con: Connection, parts: Sequence[Part], table: Table, options: ReadOpt
         notes=tuple(dict.fromkeys(notes)),
         locate=locator([part.count for part in parts], [batch.locate for batch in batches]),
     )
+    return note_finer_digits(con, parsed)
 
 
 def locator(counts: Sequence[int], places: Sequence[Callable[[int], str]]) -> Callable[[int], str]:
@@ -153,10 +160,11 @@ def _field(rows: Rows, index: int, type: DataType, spelling: str | None) -> Fiel
     cell = f"cell{index}"
     raw = json_text(cell) if rows.json and type.kind not in NESTED else cell
     if type.kind in NUMBERS:
-        value = parse_text(raw, type, spelling)
+        parse_cell = partial(parse_json if rows.json else parse_text, cell, type)
+        value = parse_cell(spelling)
         if spelling is None and rows.delimiter != ",":
             value = f"CASE WHEN NOT {matches(raw, f' *{DOUBTFUL} *')} THEN {value} END"
-        if rows.numeric and value != (plain := parse_text(raw, type)):
+        if rows.numeric and value != (plain := parse_cell()):
             value = f"if(numeric{index}, {plain}, {value})"
     elif rows.json:
         value = parse_json(cell, type, spelling)
@@ -169,8 +177,14 @@ def _field(rows: Rows, index: int, type: DataType, spelling: str | None) -> Fiel
         value,
         exact=raw == value,
         nested=type.kind in NESTED,
+        finer=finer_digits(type),
         hint=lambda text: hint_for_cell(text, type),
     )
+
+
+def _absent(type: DataType) -> Field:
+    nested, finer = type.kind in NESTED, finer_digits(type)
+    return Field("NULL::VARCHAR", f"NULL::{sql_type(type)}", nested=nested, finer=finer)
 
 
 def _infer(

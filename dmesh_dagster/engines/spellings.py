@@ -76,7 +76,7 @@ def candidates_for(type: DataType, values: list[str]) -> list[str]:
         )
         shapes = f"{numbers.shape('.')}|{numbers.shape(',')}"
         return [".", ","] if any(re.fullmatch(shapes, value) for value in odd) else []
-    if type.kind not in MOMENTS or (type.format and translate(type.format)):
+    if type.kind not in MOMENTS or type.format:
         return []
     fitting = {
         format: sum(map(bool, map(re.compile(_pattern(format).regex).fullmatch, values)))

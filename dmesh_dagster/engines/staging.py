@@ -8,6 +8,7 @@ from pathlib import Path
 from dmesh_dagster.contracts.model import Table
 from dmesh_dagster.engines.batch import Batch, Field
 from dmesh_dagster.engines.duckdb import Connection, explained, one_row, scratch_file
+from dmesh_dagster.engines.precision import note_finer_digits
 from dmesh_dagster.engines.sql import quote_files, quote_name, quote_text
 from dmesh_dagster.engines.types import sql_type
 
@@ -22,9 +23,9 @@ def land(con: Connection, batch: Batch, folder: Path) -> Batch:
     with explained("Cannot read the data"):
         write_fields(con, batch.relation, batch.fields, path)
     fields = written_fields(con, [path], batch.fields)
-    return replace(
-        batch, relation=parquet_relation([path]), fields=fields, paths=(path,), landed=True
-    )
+    relation = parquet_relation([path])
+    landed = replace(batch, relation=relation, fields=fields, paths=(path,), landed=True)
+    return note_finer_digits(con, landed)
 
 
 def _link(source: Path, target: Path) -> Path:
@@ -50,11 +51,12 @@ def parquet_relation(paths: Sequence[Path]) -> str:
 
 
 def write_fields(con: Connection, relation: str, fields: Mapping[str, Field], path: Path) -> int:
-    """Writes each value, and beside it what arrived where that does not fit. Returns the rows."""
+    """Writes each value, and beside it what arrived if that is not the same. Returns the rows."""
     read, kept = ["true AS present"], ["present"]
     for index, field in enumerate(fields.values()):
         read.append(f"{field.value} AS value{index}, {field.raw} AS raw{index}")
-        misfit = f"CASE WHEN value{index} IS NULL THEN raw{index}::VARCHAR END"
+        shortened = f" OR {field.finer(f'raw{index}')}" if field.finer else ""
+        misfit = f"CASE WHEN value{index} IS NULL{shortened} THEN raw{index}::VARCHAR END"
         if field.nested:
             misfit = f"coalesce(TRY_CAST(raw{index} AS JSON)::VARCHAR, raw{index}::VARCHAR)"
         kept.append(f"value{index}, {'NULL::VARCHAR' if field.exact else misfit} AS raw{index}")
@@ -89,8 +91,9 @@ def stored_fields(fields: Mapping[str, Field], misfits: Sequence[int]) -> dict[s
     """The SQL is the same in DuckDB and in Trino."""
     stored = {}
     for index, (name, field) in enumerate(fields.items()):
-        raw, value = f"raw{index}", f"value{index}"
+        raw, value, exact = f"raw{index}", f"value{index}", not misfits[index]
         if not field.nested:
-            raw = f"coalesce({raw}, CAST({value} AS VARCHAR))" if misfits[index] else value
-        stored[name] = replace(field, raw=raw, value=value, exact=not misfits[index])
+            raw = value if exact else f"coalesce({raw}, CAST({value} AS VARCHAR))"
+        finer = None if exact and not field.nested else field.finer
+        stored[name] = replace(field, raw=raw, value=value, exact=exact, finer=finer)
     return stored

@@ -1,6 +1,8 @@
 """Data that arrives with types, which are checked and never forced: Parquet, queries, frames."""
 
+import re
 import uuid
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,6 +13,7 @@ from dmesh_dagster.contracts.model import DataType, Kind, Table
 from dmesh_dagster.engines.batch import Batch, Field
 from dmesh_dagster.engines.columns import match_columns, undeclared
 from dmesh_dagster.engines.duckdb import Connection, explained
+from dmesh_dagster.engines.precision import finer_digits
 from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.engines.types import NESTED, NUMBERS, integer_range, sql_type
 from dmesh_dagster.engines.values.hints import hint_for_value
@@ -63,10 +66,19 @@ def typed_field(raw: str, given: DuckDBPyType, type: DataType, *, strict: bool) 
         return json_field(raw, type)
     if type.kind in NESTED:
         json = f"to_json({raw})" if given.id in _CONTAINERS else f"TRY_CAST({raw}::VARCHAR AS JSON)"
-        return Field(raw, parse_json(exact_digits(json, type), type), nested=True, hint=hint)
+        value = parse_json(exact_digits(json, type), type)
+        return Field(raw, value, nested=True, finer=_finer(given, type), hint=hint)
     if (exact := _lossless(raw, given, type, strict)) is not None:
         return Field(raw, exact, exact=True)
-    return Field(raw, _checked(raw, given, type), hint=hint)
+    return Field(raw, _checked(raw, given, type), finer=_finer(given, type), hint=hint)
+
+
+def _finer(given: DuckDBPyType, type: DataType) -> Callable[[str], str] | None:
+    in_text = finer_digits(type)
+    if in_text and given.id in ("timestamp_ns", "timestamptz_ns"):
+        # Once staged, the raw value is text.
+        return lambda raw: f"epoch_ns(TRY_CAST({raw} AS {given})) % 1000 <> 0"
+    return in_text if re.search("_NS|VARCHAR|JSON|VARIANT|DECIMAL|DOUBLE", str(given)) else None
 
 
 def _lossless(raw: str, given: DuckDBPyType, type: DataType, strict: bool) -> str | None:
@@ -102,7 +114,11 @@ def _checked(raw: str, given: DuckDBPyType, type: DataType) -> str:
     if type.kind is Kind.INTEGER and _range(given):
         return within_width(f"TRY_CAST({raw} AS {target})", type)
     if type.kind is Kind.TIMESTAMP and given.id in _NAIVE and not needs_offset(type):
-        return f"CASE WHEN isfinite({raw}) THEN {in_zone(f'{raw}::TIMESTAMP', type)} END"
+        local = f"{raw}::TIMESTAMP"
+        if given.id == "timestamp_ns":  # the cast rounds, which can change the day
+            nanos = f"epoch_ns({raw})"
+            local = f"make_timestamp({nanos} // 1000 - ({nanos} % 1000 < 0)::INTEGER)"
+        return f"CASE WHEN isfinite({raw}) THEN {in_zone(local, type)} END"
     if given == duckdb.sqltype(target) and type.kind in (Kind.NUMBER, Kind.DATE, Kind.TIMESTAMP):
         return f"CASE WHEN isfinite({raw}) THEN {raw} END"
     if type.kind is Kind.BOOLEAN and given.id in ("float", "double"):

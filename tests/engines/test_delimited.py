@@ -107,7 +107,7 @@ def test_settings_override_what_is_found(con, read):
 
 def test_a_guess_gets_a_note(read):
     assert read("\n" + CLEAN, TABLE).notes == ()
-    assert "`header_line` (--header-line for `check`) to 3" in read("a\n\n" + CLEAN, TABLE).notes[0]
+    assert "`header_line` (--header-line) to 3" in read("a\n\n" + CLEAN, TABLE).notes[0]
     assert "`encoding`" in read(CLEAN.encode("cp1252"), TABLE).notes[0]
 
 
@@ -136,3 +136,26 @@ def test_a_lazy_batch_is_settled_on_demand(con, write):
         values(con, batch, "id")
     with pytest.raises(DmeshError, match="line 3"):
         batch.settle()
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (r'"say \"hi\", twice"', 'say "hi", twice'),
+        (r'"5\""', '5"'),
+        (r'"a\",b"', 'a",b'),
+    ],
+)
+def test_backslash_quotes_are_refused_with_the_setting_that_reads_them(con, read, written, meant):
+    content = f"id,v\n1,a\n2,{written}\n"
+    with pytest.raises(DmeshError, match=r"line 3.*`escape`"):
+        read(content, TABLE)
+    assert values(con, read(content, TABLE, escape="backslash"), "v") == ["a", meant]
+
+
+def test_a_backslash_escapes_only_what_needs_it(con, read):
+    cells = [r'"a\\"', r"a\,b", '"a\\\nb"', r"C:\tmp", r"\N", '"a""b"']
+    content = "id,v\n" + "".join(f"1,{cell}\n" for cell in cells)
+    batch = read(content, TABLE, escape="backslash", nulls=[r"\N"])
+    assert values(con, batch, "v") == ["a\\", "a,b", "a\nb", r"C:\tmp", None, 'a"b']
+    assert batch.locate(3) == "data.csv:6"

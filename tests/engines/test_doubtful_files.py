@@ -1,8 +1,5 @@
 import os
-from decimal import Decimal
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from tests.support.contracts import contract_text
@@ -56,16 +53,6 @@ def test_with_no_contract_a_blank_row_ends_the_titles(dmesh, write, folder):
 
 def test_a_boolean_in_other_words_is_told_the_ones_that_count(check):
     assert "yes/no" in check("logicalType: boolean", "id,v\n1,Y\n").out
-
-
-def test_a_decimal_too_wide_to_read_exactly_is_refused_unless_it_is_a_float(dmesh, write):
-    wide = pa.array([Decimal(2**53 + 1)], pa.decimal256(40, 0))
-    pq.write_table(pa.table({"id": [1], "v": wide}), "d.parquet")
-    ran = dmesh("check", write("c.yaml", contract_text("logicalType: integer")), "d.parquet")
-    assert ran.code == 2
-    assert "more than 38 digits" in ran.text
-    contract = write("c.yaml", contract_text("logicalType: number"))
-    assert dmesh("check", contract, "d.parquet").code == 0
 
 
 def test_a_pipe_is_read(dmesh, write):

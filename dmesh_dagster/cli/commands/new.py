@@ -32,6 +32,7 @@ def command(
     now: NowOption = None,
     nulls: reading.Nulls = None,
     delimiter: reading.Delimiter = None,
+    escape: reading.Escape = None,
     encoding: reading.Encoding = None,
     decimal: reading.DecimalMark = None,
     sheet: reading.Sheet = None,
@@ -49,6 +50,7 @@ def command(
     options = ReadOptions(
         nulls=nulls or (),
         delimiter=delimiter,
+        escape=escape,
         encoding=encoding,
         decimal=decimal,
         sheet=sheet,

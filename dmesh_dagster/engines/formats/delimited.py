@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import duckdb
 
@@ -23,11 +24,16 @@ from dmesh_dagster.engines.options import ReadOptions, setting
 from dmesh_dagster.engines.sql import quote_files, quote_text
 from dmesh_dagster.errors import DmeshError
 
+if TYPE_CHECKING:
+    from _csv import Reader
+
 _DELIMITERS = ",;\t|"
 MAX_COLUMNS = 10_000
 _SPACED = f"The space after each delimiter was left out. To keep it, set {setting('delimiter')}."
 _HEAD_BYTES = 2**20
 _QUICK_WALK = 20_000  # rows
+_ROW_LINES = 20
+_ESCAPED = f'If the file writes a quote as \\", set {setting("escape")} to backslash.'
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class _Layout:
     names: list[str]
     head: list[str]  # the lines down to the end of the header
     spaced: bool  # a space follows every delimiter, and is no part of the cell
+    escaped: bool  # by backslashes
     notes: tuple[str, ...]
 
 
@@ -64,10 +71,16 @@ def read_delimited(con: Connection, text: Text, declared: set[str], options: Rea
         return replace(scanned, delimiter=layout.delimiter, notes=text.notes + layout.notes)
 
     def reread() -> Rows:
-        return rows(write_regular(con, _regular_records(text, layout)), ",", 0)
+        try:
+            return rows(write_regular(con, _regular_records(text, layout)), ",", 0)
+        except DmeshError as error:
+            if layout.escaped or not _has_backslash(text, error.line or 1):
+                raise
+            raise DmeshError(error.cause, fix=_ESCAPED, file=text.file, line=error.line) from None
 
     # Under a title with quotes or CR, DuckDB's count of the lines to skip could differ from ours.
-    if layout.spaced or (len(layout.head) > 1 and re.search(r'"|\r', "".join(layout.head))):
+    odd_title = len(layout.head) > 1 and re.search(r'"|\r', "".join(layout.head))
+    if layout.spaced or layout.escaped or odd_title:
         return reread()
     try:
         return replace(rows(text.path, layout.delimiter, len(layout.head)), reread=reread)
@@ -134,7 +147,7 @@ def _layout(text: Text, declared: set[str], options: ReadOptions) -> _Layout:
             fix = f"Lower {setting('header_line')}."
             raise DmeshError(f"The file ends before line {first + 1}.", fix=fix, file=text.file)
         raise DmeshError("The file is empty: it has no header.", file=text.file)
-    delimiters = options.delimiter or _DELIMITERS
+    delimiters, escaped = options.delimiter or _DELIMITERS, bool(options.escape)
     if announced := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):  # Excel's hint
         delimiters, skipped, lines = (
             options.delimiter or announced[1],
@@ -143,7 +156,7 @@ def _layout(text: Text, declared: set[str], options: ReadOptions) -> _Layout:
         )
 
     def attempt(delimiter: str) -> tuple[tuple[int, int, int], _Layout]:
-        starts = [_first_record(lines[index:], delimiter) for index in range(len(lines))]
+        starts = [_first_record(lines[index:], delimiter, escaped) for index in range(len(lines))]
         records = [cells for cells, _ in starts]
         index, named = find_header(records[:1] if options.header_line else records, declared)
         names, length = starts[index] if starts else ([], 0)
@@ -151,8 +164,8 @@ def _layout(text: Text, declared: set[str], options: ReadOptions) -> _Layout:
         regular = widths[len(names)] if len(names) > 1 else 0
         spaced = not options.delimiter and _is_spaced(lines[index:], delimiter)
         notes = title_notes([[]] * len(skipped) + records[:index]) + (_SPACED,) * spaced
-        layout = _Layout(delimiter, names, skipped + lines[: index + length], spaced, notes)
-        return (named, regular, len(names)), layout
+        head = skipped + lines[: index + length]
+        return (named, regular, len(names)), _Layout(delimiter, names, head, spaced, escaped, notes)
 
     layout = max(map(attempt, delimiters), key=lambda attempt: attempt[0])[1]
     if not 0 < len(layout.names) <= MAX_COLUMNS:
@@ -170,9 +183,28 @@ def _is_spaced(lines: list[str], delimiter: str) -> bool:
     return f"{delimiter} " in bare and not re.search(rf"{re.escape(delimiter)}[^ \r\n]", bare)
 
 
-def _first_record(lines: list[str], delimiter: str) -> tuple[list[str], int]:
+def _reader(
+    lines: Iterable[str], delimiter: str, *, escaped: bool, spaced: bool, strict: bool = False
+) -> "Reader":
+    if escaped:
+        # Python drops a backslash before any character, which would damage \N and C:\tmp.
+        literal = re.compile(rf'(\\[\\"\r\n{re.escape(delimiter)}])|(\\)')
+        lines = (literal.sub(r"\1\2\2", line) for line in lines)
+    escape = "\\" if escaped else None
+    return csv.reader(
+        lines, delimiter=delimiter, escapechar=escape, skipinitialspace=spaced, strict=strict
+    )
+
+
+def _has_backslash(text: Text, line: int) -> bool:
+    """Whether a backslash stands before a quote in the row that starts on this line, or near it."""
+    with text.path.open(encoding="utf-8", newline="") as stream:
+        return any('\\"' in each for each in islice(stream, line - 1, line + _ROW_LINES))
+
+
+def _first_record(lines: list[str], delimiter: str, escaped: bool) -> tuple[list[str], int]:
     """The record that starts on the first line, and its lines. A title may hold a stray quote."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    reader = _reader(lines, delimiter, escaped=escaped, spaced=delimiter != " ")
     return next(reader), reader.line_num
 
 
@@ -180,12 +212,8 @@ def _records(text: Text, layout: _Layout, *, strict: bool) -> Iterator[tuple[int
     """Each row, with the line that it starts on."""
     above = len(layout.head)
     with text.path.open(encoding="utf-8", newline="") as stream:
-        reader = csv.reader(
-            islice(stream, above, None),
-            delimiter=layout.delimiter,
-            skipinitialspace=layout.spaced,
-            strict=strict,
-        )
+        lines, escaped, spaced = islice(stream, above, None), layout.escaped, layout.spaced
+        reader = _reader(lines, layout.delimiter, escaped=escaped, spaced=spaced, strict=strict)
         line = above + 1
         try:
             for cells in reader:
@@ -194,17 +222,17 @@ def _records(text: Text, layout: _Layout, *, strict: bool) -> Iterator[tuple[int
                     yield line, cells
                 line = above + reader.line_num + 1
         except csv.Error as error:
-            raise DmeshError(
-                f"The row on line {line} {_syntax_fault(str(error))}", file=text.file, line=line
-            ) from None
+            fault, fix = _syntax_fault(str(error))
+            cause = f"The row on line {line} {fault}"
+            raise DmeshError(cause, fix=fix, file=text.file, line=line) from None
 
 
-def _syntax_fault(error: str) -> str:
+def _syntax_fault(error: str) -> tuple[str, str]:
     if "limit" in error:
-        return f"{TOO_LONG} Check it for a quote that never closes."
+        return TOO_LONG, "Check it for a quote that never closes."
     if "end of data" in error:
-        return "opens a quote that never closes. The file may be cut off."
-    return 'has text after a closing quote. Write a quote inside a cell as "".'
+        return "opens a quote that never closes.", "The file may be cut off."
+    return "has text after a closing quote.", 'Write a quote inside a cell as "".'
 
 
 def _regular_records(text: Text, layout: _Layout) -> Iterator[list[str]]:

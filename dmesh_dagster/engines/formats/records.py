@@ -68,13 +68,13 @@ def _with_cells(rows: Rows, table: Table | None, options: ReadOptions) -> Rows:
     members = f"json_extract(json, [{', '.join(map(path_to, rows.names))}])"
     relation = f"(SELECT json, {members} AS members FROM {rows.relation})"
     cells = [without_null(f"members[{index + 1}]") for index in range(len(rows.names))]
+    numeric = tuple(f"json_type({cell}) <> 'VARCHAR'" for cell in cells)
     found = match_columns(rows.names, table, rows.file) if table else {}
     for column in table.columns if table else ():
         if (index := found.get(column.name)) is not None and is_wide(column.type):
             cells[index] = member(exact_digits("json", column.type), rows.names[index])
     if nulls := ", ".join(map(quote_text, options.nulls)):
         cells = [f"CASE WHEN {json_text(cell)} NOT IN ({nulls}) THEN {cell} END" for cell in cells]
-    numeric = tuple(f"json_type({cell}) <> 'VARCHAR'" for cell in cells)
     return replace(rows, relation=relation, cells=tuple(cells), numeric=numeric)
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+from dmesh_dagster.contracts.dateformats import EPOCHS
 from dmesh_dagster.contracts.model import DataType, Kind
 from dmesh_dagster.engines.options import setting
 from dmesh_dagster.engines.types import MOMENTS, NUMBERS
@@ -29,6 +30,12 @@ def hint_for_cell(text: str, type: DataType) -> str | None:
     return hint_for_value(text, type)
 
 
+def epoch_of(text: str) -> str | None:
+    """The format in which this number is a time between 2001 and 2096."""
+    found = re.fullmatch(r"[1-3]\d{9}(\d{3})?(?:\.\d+)?", text)
+    return found and ("epoch_millis" if found[1] else "epoch_second")
+
+
 def hint_for_value(text: str, type: DataType) -> str | None:
     if type.kind is Kind.STRING:
         return "It arrived as another type than text, which loses leading zeros. Write it as text."
@@ -43,6 +50,11 @@ def hint_for_value(text: str, type: DataType) -> str | None:
             return "It has no offset. Add one, or declare logicalTypeOptions.defaultTimezone."
     if re.match(r"\d{4}-\d\d-\d\d", text) or not re.search(r"\d", text):
         return None
+    epoch = epoch_of(text) if type.kind is not Kind.TIME else None
+    if epoch and epoch != type.format:
+        return f"If it counts from 1970, declare logicalTypeOptions: {{format: {epoch}}}."
+    if type.format in EPOCHS and type.kind is Kind.DATE:
+        return "As a date, a count from 1970 must be at midnight in UTC. Declare a timestamp."
     if type.format:
         return f"The contract's format is {type.format}."
     return "Write it in ISO 8601, or declare its spelling in logicalTypeOptions.format."

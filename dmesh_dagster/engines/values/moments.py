@@ -1,6 +1,6 @@
 """Dates, times and timestamps in text. An offset is never dropped."""
 
-from dmesh_dagster.contracts.dateformats import OFFSET, REGION, Pattern, translate
+from dmesh_dagster.contracts.dateformats import EPOCHS, OFFSET, REGION, Pattern, translate
 from dmesh_dagster.contracts.model import DataType, Kind
 from dmesh_dagster.engines.sql import let, matches, quote_text
 from dmesh_dagster.engines.values import jdk
@@ -9,13 +9,17 @@ _DATE = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:[.,]\d+)?)?"
 _ZONE = rf" ?(?:[Zz]|UTC|GMT|{OFFSET})(?:\[[\w/+-]+\])?| {REGION}"
 _SECONDS = rf"{_DATE}[T ]\d\d:\d\d:\d\d(?:\.\d+)?"
+_COUNT = r" *-?\d{1,16}(?:\.\d+)? *"
+_FIRST_MICROSECOND, _LAST_MICROSECOND = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6 - 1
 NAIVE = rf"{_DATE}(?:[Tt ]{_CLOCK})?"
 ZONED = rf"{_DATE}[Tt ]{_CLOCK}(?:{_ZONE})"
 
 
 def parse_moment(text: str, type: DataType, format: str | None) -> str:
-    """Reads ISO 8601, and the JDK pattern `format`."""
+    """Reads ISO 8601, and `format`: a JDK pattern, or a count from 1970."""
     iso = _iso(text, type)
+    if format in EPOCHS:
+        return f"coalesce({_epoch(text, type, EPOCHS[format])}, {iso})"
     pattern = translate(format) if format else None
     if pattern is None:
         return iso
@@ -29,6 +33,19 @@ def parse_pattern(text: str, type: DataType, pattern: Pattern) -> str:
     return let(
         "iso", jdk.respell(pattern, text, dated=type.kind is not Kind.TIME), _iso("iso", type)
     )
+
+
+def _epoch(text: str, type: DataType, places: int) -> str:
+    """Only years 1 to 9999 fit, so milliseconds do not pass for seconds."""
+    number = f"TRY_CAST({text} AS DECIMAL(28,9))"
+    micros = f"TRY_CAST(floor({number} * {10**places}) AS BIGINT)"
+    moment, fits = "make_timestamp(us)", f"us BETWEEN {_FIRST_MICROSECOND} AND {_LAST_MICROSECOND}"
+    if type.kind is Kind.DATE:
+        moment, fits = f"{moment}::DATE", f"{fits} AND us % 86400000000 = 0"
+    elif type.zoned is not False:
+        moment = "make_timestamptz(us)"
+    counted = f"CASE WHEN {matches(text, _COUNT)} THEN {micros} END"
+    return let("us", counted, f"CASE WHEN {fits} THEN {moment} END")
 
 
 def in_zone(local: str, type: DataType) -> str:
@@ -55,7 +72,7 @@ def _iso(text: str, type: DataType) -> str:
 
 
 def _date(text: str) -> str:
-    midnight = rf" *{_DATE}(?:[T ]00?:00(?::00(?:\.0+)?)?(?: ?(?:Z|UTC|\+00(?::?00)?))?)? *"
+    midnight = rf" *{_DATE}(?:[T ]00?:00(?::00(?:\.0+)?)?(?: ?(?:Z|UTC|[+-]00(?::?00)?))?)? *"
     return (
         f"CASE WHEN {matches(text, _DATE)} THEN TRY_CAST({text} AS DATE) "
         f"WHEN {matches(text, midnight)} THEN TRY_CAST(trim({text})[:10] AS DATE) END"

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
+from dmesh_dagster.contracts.dateformats import EPOCHS
 from dmesh_dagster.contracts.model import DataType, Kind
 from dmesh_dagster.engines.batch import Field
+from dmesh_dagster.engines.precision import finer_digits
 from dmesh_dagster.engines.sql import quote_name, quote_text
 from dmesh_dagster.engines.types import LISTS, MOMENTS, NESTED, item_type, key_type
 from dmesh_dagster.engines.values.hints import hint_for_value
@@ -37,7 +39,7 @@ def exact_digits(json: str, type: DataType) -> str:
     """DuckDB reads a JSON fraction as a double. For a wider decimal, fractions become strings."""
     if not is_wide(type):
         return json
-    token = r'("(?:[^"\\]|\\.)*")|(-?\d+\.\d+(?:[eE][+-]?\d+)?)'
+    token = r'("(?:[^"\\]|\\.)*")|(-?\d+[.eE][\d.eE+-]+)'
     marked = rf"regexp_replace({json}::VARCHAR, '{token}', '\1' || chr(1) || '\2' || chr(1), 'g')"
     return f"""replace(replace({marked}, chr(1) || chr(1), ''), chr(1), '"')::JSON"""
 
@@ -52,17 +54,27 @@ def json_field(json: str, type: DataType) -> Field:
     json, nested = without_null(json), type.kind in NESTED
     raw = json if nested else json_text(json)
     value = parse_json(exact_digits(json, type), type)
-    return Field(raw, value, nested=nested, hint=partial(hint_for_value, type=type))
+    hint = partial(hint_for_value, type=type)
+    return Field(raw, value, nested=nested, finer=finer_digits(type), hint=hint)
 
 
 def parse_json(json: str, type: DataType, spelling: str | None = None) -> str:
     if type.kind in NESTED:
         return f"CASE WHEN {_fits(json, type)} THEN {_value(json, type)} END"
     value = parse_text(json_text(json), type, spelling)
+    if type.kind is Kind.INTEGER:
+        return f"CASE WHEN NOT {_is_rounded(json)} THEN {value} END"
     any_json = type.kind is Kind.STRING and type.physical in ("json", "jsonb", "variant")
-    if type.kind in (Kind.STRING, *MOMENTS) and not any_json:
+    if type.kind in (Kind.STRING, *MOMENTS) and not any_json and type.format not in EPOCHS:
         return f"CASE WHEN json_type({json}) = 'VARCHAR' THEN {value} END"
     return value
+
+
+def _is_rounded(json: str) -> str:
+    """DuckDB reads 9007199254740993.0 as a double, which is another integer."""
+    text = json_text(json)
+    large = f"abs(TRY_CAST({text} AS DOUBLE)) >= 1e{_DOUBLE_DIGITS}"
+    return f"if(json_type({json}) = 'DOUBLE', {large} AND regexp_matches({text}, '[.eE]'), false)"
 
 
 # DuckDB's time to bind a query doubles with each lambda within another. So the test and the value

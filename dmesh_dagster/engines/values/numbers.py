@@ -61,4 +61,5 @@ def _places(text: str) -> str:
     digits = f"replace(regexp_extract({text}, '[0-9.]+'), '.', '')"
     whole = f"regexp_extract({text}, '^[+-]?([0-9]*)', 1)"
     exponent = f"coalesce(TRY_CAST(regexp_extract({text}, '[eE](.*)', 1) AS INTEGER), 0)"
-    return f"length(rtrim({digits}, '0')) - length({whole}) - {exponent}"
+    significant = f"length(rtrim({digits}, '0'))"  # none in 0E-10, which is Java's zero
+    return f"if({significant} = 0, 0, {significant} - length({whole}) - {exponent})"

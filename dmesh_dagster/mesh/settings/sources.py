@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from dmesh_dagster.mesh.settings.base import Settings
 
-_OF_FILES = ("nulls", "format", "delimiter", "encoding", "decimal", "sheet", "header_line")
+_OF_FILES = ("nulls", "delimiter", "escape", "encoding", "decimal", "sheet", "header_line")
 
 
 class S3Settings(Settings):
@@ -42,6 +42,8 @@ class SourceSettings(Settings):
     """What a text file holds, when its name does not say."""
     delimiter: str | None = Field(default=None, pattern=r'^([^"\r\n]|tab|\\t)$')
     """One character, or `tab`. The default is whichever of , ; tab and | fits."""
+    escape: Literal["backslash"] | None = None
+    """For a CSV file that puts a backslash before a quote inside a cell, and does not double it."""
     encoding: str | None = None
     """The default is UTF-8, UTF-16 or Windows-1252, whichever fits."""
     decimal: Literal[".", ","] | None = None
