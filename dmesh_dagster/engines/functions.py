@@ -1,44 +1,102 @@
-"""A source that is a team's Python function, such as a client of an API."""
+"""Calling a team's Python function, in a process of its own.
 
+It can then be stopped, and a crash, an exit or a print touches nothing but its own product.
+"""
+
+import json
+import os
+import signal
+import subprocess
 import sys
-import traceback
-import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
 
-from dmesh_dagster.contracts.suggest import hint
+from dmesh_dagster.engines.duckdb import Connection, scratch_file
+from dmesh_dagster.engines.function_process import FAULT, REQUEST, RESULT, Raised, Request
+from dmesh_dagster.engines.time_limit import stopped_by
 from dmesh_dagster.errors import DmeshError, PassingError
 
-# Their messages speak of code. Any other could quote a value or a secret.
-_OF_CODE = (SyntaxError, ImportError, NameError)
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_STDERR = 2
 
 
-def run_file(file: Path) -> ModuleType:
-    """Runs the file afresh, so that an edit counts without a restart."""
-    module = ModuleType(f"_dmesh_{uuid.uuid5(uuid.NAMESPACE_URL, str(file)).hex}")
-    module.__file__ = str(file)
-    sys.modules[module.__name__] = module  # dataclasses and pickle look for it there
-    exec(compile(file.read_bytes(), file, "exec"), vars(module))
-    return module
+@dataclass
+class FunctionError(Exception):
+    """The function raised. The caller decides how much of that may be shown."""
+
+    raised: Raised
 
 
-def call_source(file: Path, name: str) -> Any:
+def call(con: Connection, file: Path, name: str | None, inputs: Mapping[str, str]) -> "pa.Table":
+    """`inputs` gives a query for each. With no `name`, it calls `build` or the only function."""
+    import pyarrow as pa
+
+    folder = scratch_file(con, "")
+    folder.mkdir()
+    files = {key: str(folder / f"input{index}.arrow") for index, key in enumerate(inputs)}
+    for key, query in inputs.items():
+        batches = con.sql(query).to_arrow_reader()
+        with pa.ipc.new_file(files[key], batches.schema) as saved:
+            for batch in batches:
+                saved.write_batch(batch)
+    request = Request(str(file), name, files)
+    (folder / REQUEST).write_text(json.dumps(asdict(request)), encoding="utf-8")
+    code = _run(folder)
+    if (folder / RESULT).exists():
+        return pa.ipc.open_file(pa.memory_map(str(folder / RESULT))).read_all()
+    if not (folder / FAULT).exists():
+        raise _crash(code, file)
+    fault = json.loads((folder / FAULT).read_text(encoding="utf-8"))
+    if raised := fault.get("raised"):
+        raise FunctionError(Raised(**raised))
+    raise DmeshError(fault["cause"], fix=fault["fix"], file=file, line=fault["line"])
+
+
+def call_source(con: Connection, file: Path, name: str) -> "pa.Table":
+    """A source's function, such as a client of an API."""
     if not file.is_file():
         raise DmeshError("There is no such file.", file=file)
     try:
-        defined = vars(run_file(file))
-        if callable(defined.get(name)):
-            return defined[name]()
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(file)]
-        failure = PassingError if isinstance(error, ConnectionError | TimeoutError) else DmeshError
-        shown = isinstance(error, _OF_CODE)
-        raise failure(
-            f"{name}() failed with {type(error).__name__}{f': {error}' if shown else ''}.",
-            fix=None if shown else "Call it yourself to see the message, which could be sensitive.",
-            file=file,
-            line=lines[-1] if lines else getattr(error, "lineno", None),
-        ) from None
-    raise DmeshError(f"It defines no function {name}().", fix=hint(name, defined), file=file)
+        return call(con, file, name, {})
+    except FunctionError as error:
+        raised = error.raised
+    cause, fix = f"{name}() failed with {raised.kind}: {raised.message}.", None
+    if not raised.of_code:  # it could quote a value or a secret
+        cause = f"{name}() failed with {raised.kind}."
+        fix = "Call it yourself to see the message, which could be sensitive."
+    failure = PassingError if raised.passing else DmeshError
+    raise failure(cause, fix=fix, file=file, line=raised.line)
+
+
+def _run(folder: Path) -> int:
+    module = "dmesh_dagster.engines.function_process"
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-u", "-X", "faulthandler", "-m", module, folder],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        stdin=subprocess.PIPE,  # it ends itself when this closes, even if we are killed
+        stdout=_STDERR,
+        start_new_session=True,
+    )
+    with process, stopped_by(partial(_kill, process)):
+        return process.wait()
+
+
+def _kill(process: "subprocess.Popen[bytes]") -> None:
+    """With whatever it has started."""
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def _crash(code: int, file: Path) -> DmeshError:
+    if code == -signal.SIGKILL:
+        fix = "The machine may have run out of memory."
+        return DmeshError("Python was killed before the function returned.", fix=fix, file=file)
+    how = f"crashed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+    fix = "The run's log has what it printed."
+    return DmeshError(f"Python {how} before the function returned.", fix=fix, file=file)

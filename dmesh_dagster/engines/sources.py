@@ -44,13 +44,14 @@ def source_relation(con: Connection, source: SourceSettings, folder: Path) -> st
 
         return postgres.relation(con, source)
     if source.duckdb:
-        file, *others = _local_files(source.duckdb, folder)
+        found, *others = _local_files(source.duckdb, folder)
         if others:
             raise DmeshError("`duckdb` must name one file.", file=source.duckdb)
-        shown = source.duckdb if "${" in source.duckdb else file.name
-        return duckdb_file.relation(con, source, file.path, shown)
+        shown = source.duckdb if "${" in source.duckdb else found.name
+        return duckdb_file.relation(con, source, found.path, shown)
     if source.function:
-        return frame_relation(con, call_source(folder / expand(source.path or ""), source.function))
+        file = folder / expand(source.path or "")
+        return frame_relation(con, call_source(con, file, source.function))
     return files_relation(con, _files(con, source, folder), _options(source))
 
 

@@ -1,23 +1,21 @@
 """One attempt to publish a product: what each of its steps works with."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from threading import Thread
 from typing import Any, TypeVar
 
 from duckdb import DuckDBPyConnection
 
 from dmesh_dagster.checks.groups import TABLE_GROUP, group_table
 from dmesh_dagster.checks.report import ValueCount, Violation
-from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.duckdb import explained
 from dmesh_dagster.engines.sql import quote_name, quote_text
+from dmesh_dagster.engines.time_limit import OutOfTime, within
 from dmesh_dagster.engines.trino.cluster import Cluster
 from dmesh_dagster.errors import DmeshError, PassingError
 from dmesh_dagster.mesh.model import Product
@@ -114,40 +112,17 @@ class Load:
             self._connections.pop().close()
 
     def in_time(self, work: Callable[[], T]) -> T:
-        """Runs `work` in a thread, which is left behind if it overruns and cannot be stopped."""
-        results: list[T] = []
-        errors: list[BaseException] = []
-
-        def run() -> None:
-            try:
-                results.append(work())
-            except BaseException as error:
-                errors.append(error)
-
-        thread, limit = Thread(target=run, daemon=True), self.product.settings.timeout
+        settings = self.product.settings
         try:
-            with redirect_stdout(sys.stderr):  # a transform's prints must not end up in JSON
-                thread.start()
-                thread.join(limit.total_seconds())
-        finally:
-            if overran := thread.is_alive():
-                self._abandon(thread)
-        if overran:
-            cause = f"The load was stopped after {show_duration(limit)}."
-            error = DmeshError(cause, fix="If it needs longer, raise `timeout` in domain.yaml.")
-            raise LoadFailure(
-                error, Fault.SOURCE if self.product.settings.source else Fault.TRANSFORM
-            )
-        if errors:
-            raise errors[0]
-        return results[0]
+            return within(settings.timeout, work, self._interrupt)
+        except OutOfTime as error:
+            if error.still_running:
+                self._connections.clear()
+            raise LoadFailure(error, Fault.SOURCE if settings.source else Fault.TRANSFORM) from None
 
-    def _abandon(self, thread: Thread) -> None:
+    def _interrupt(self) -> None:
         for con in self._connections:
             con.interrupt()
-        thread.join(1)
-        if thread.is_alive():
-            self._connections.clear()  # closing one would wait for its query
 
     def violation(
         self, rule: str, message: str, *, severity: Severity = Severity.ERROR

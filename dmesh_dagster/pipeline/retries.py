@@ -1,6 +1,5 @@
 """Reading sources with patience: waiting for a free slot, and trying a passing fault again."""
 
-import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -8,6 +7,7 @@ from typing import TypeVar
 
 from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.engines.connectors.postgres_session import one_snapshot
+from dmesh_dagster.engines.time_limit import pause
 from dmesh_dagster.errors import PassingError
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.mesh.settings.sources import SourceSettings
@@ -38,7 +38,7 @@ def with_sources(
             try:
                 return attempt()
             except PassingError as error:
-                pause = settings.retry_after * 2**retry
-                progress(f"{error.cause} Trying again in {show_duration(pause)}")
-                time.sleep(pause.total_seconds())
+                wait = settings.retry_after * 2**retry
+                progress(f"{error.cause} Trying again in {show_duration(wait)}")
+                pause(wait)
         return attempt()

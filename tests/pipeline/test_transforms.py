@@ -1,3 +1,7 @@
+import fcntl
+import subprocess
+import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,7 +62,7 @@ def test_a_failing_query_says_why_unless_that_could_show_a_sensitive_value(finan
     assert "payer0" in Path(error.rpartition("Details are in ")[2].rstrip(".")).read_text()
 
 
-def test_a_function_gets_its_inputs_by_name_as_frames_or_arrow(finance, capsys):
+def test_a_function_gets_its_inputs_by_name_as_frames_or_arrow(finance, capfd):
     code = (
         "import pandas as pd, pyarrow as pa\n"
         "def helper(): ...\n"
@@ -68,7 +72,8 @@ def test_a_function_gets_its_inputs_by_name_as_frames_or_arrow(finance, capsys):
     )
     ok(python(finance, "billing.sizes_v1", code, [SUBSCRIPTIONS, "source.subscriptions"]))
     assert finance.ws.connect("billing").sql("FROM billing.sizes_v1").fetchall() == [(10,), (1000,)]
-    assert capsys.readouterr().out == ""
+    printed = capfd.readouterr()
+    assert (printed.out, printed.err) == ("", "building\n")
 
 
 @pytest.mark.parametrize(
@@ -78,8 +83,10 @@ def test_a_function_gets_its_inputs_by_name_as_frames_or_arrow(finance, capsys):
         ("import nothing_like_it\n", "n_v1.py:1: ModuleNotFoundError"),
         ("def build():\n    raise SystemExit(3)\n", "SystemExit"),
         ("def build():\n    return [1]\n", "returned list"),
-        ("def build(a):\n    return a\n", "takes 1 inputs"),
+        ("def build(a):\n    return a\n", "takes 1 input,"),
         ("x = 1\n", "Define build()"),
+        ("import os\ndef build():\n    os._exit(0)\n", "exited with code 0 before"),
+        ("import os\ndef build():\n    os.kill(os.getpid(), 9)\n", "out of memory"),
     ],
 )
 def test_a_broken_function_fails_with_its_line(folder, code, words):
@@ -109,6 +116,51 @@ def test_a_load_that_overruns_is_stopped(folder):
         "shop.n_v1", [column("n", "integer")], sql=sql, settings={"timeout": "300ms"}
     )
     assert "stopped after 0.3 s" in shop.publish("shop.n_v1").error
+
+
+STUCK = """
+import fcntl, subprocess, time
+def build():
+    held = open("held", "w")
+    fcntl.flock(held, fcntl.LOCK_EX)
+    subprocess.Popen(["sleep", "600"], pass_fds=[held.fileno()])
+    open("started", "w").close()
+    time.sleep(600)
+"""
+
+
+def wait_until_it_has_ended(folder):
+    """The function and the process that it started both hold the lock."""
+    with (folder / "held").open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+
+
+@pytest.mark.slow
+def test_a_function_that_overruns_is_killed_with_what_it_started(folder):
+    assert "stopped after 5 s" in python(events(folder), "shop.n_v1", STUCK, timeout="5s").error
+    assert (folder / "started").exists()
+    wait_until_it_has_ended(folder)
+
+
+@pytest.mark.slow
+def test_a_function_does_not_outlive_a_run_that_is_killed(folder):
+    events(folder).files.product("shop.n_v1", [COUNTED], python=STUCK)
+    code = "from dmesh_dagster.cli.app import main; main(['run', 'shop.n_v1'])"
+    with subprocess.Popen([sys.executable, "-c", code]) as run:
+        while run.poll() is None and not (folder / "started").exists():
+            time.sleep(0.05)
+        run.kill()
+    wait_until_it_has_ended(folder)
+
+
+def test_a_wait_for_a_retry_ends_with_the_timeout_and_frees_the_source(folder):
+    shop = events(folder, retry_after="1h", timeout="1s")
+    shop.files.write("shop/api.py", "def fetch():\n    raise ConnectionError\n")
+    source = {"path": "api.py", "function": "fetch", "concurrency": 1}
+    shop.files.update("shop/domain.yaml", sources={"events": source})
+    assert "stopped after 1 s" in shop.publish().error
+    with shop.ws.locks.hold("source shop.events", seconds=30):
+        pass
 
 
 def test_a_source_takes_only_so_many_loads_at_once(folder):

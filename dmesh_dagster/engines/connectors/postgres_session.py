@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
+from dmesh_dagster.engines.time_limit import stopped_by
 from dmesh_dagster.errors import DmeshError, PassingError
 from dmesh_dagster.mesh.settings.base import expand
 
@@ -93,7 +95,7 @@ class Session:
         from adbc_driver_manager import Error
 
         try:
-            with self._connection.cursor() as cursor:
+            with self._connection.cursor() as cursor, stopped_by(partial(_cancel, cursor)):
                 yield cursor
         except Error as error:
             raise _query_fault(str(error), error.sqlstate) from None
@@ -101,6 +103,13 @@ class Session:
             if "[libpq]" not in str(error):
                 raise
             raise _query_fault(str(error), None) from None
+
+
+def _cancel(cursor: Any) -> None:
+    from adbc_driver_manager import Error
+
+    with suppress(Error):  # it has just ended, or the server is gone
+        cursor.adbc_cancel()
 
 
 def _connect(uri: str) -> Any:

@@ -1,1 +1,0 @@
-from dmesh_dagster.pipeline.attempt import *  # noqa: F403

@@ -1,0 +1,1 @@
+from dmesh_dagster.pipeline.steps.validate import *  # noqa: F403
