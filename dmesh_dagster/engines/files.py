@@ -104,7 +104,7 @@ def open_file(
 
             rows = read_excel(con, path, name, folded_names(table), options)
         else:
-            is_json = _text_format(file, head, options) == "json"
+            is_json = _text_format(file, head) == "json"
             text = encoding.as_utf8(con, path, name, options.encoding, lines=not is_json)
             if is_json:
                 return read_records(con, text, table, options)
@@ -119,7 +119,7 @@ def _with_doubts(rows: Rows, table: Table) -> Rows:
     return replace(doubt_header(rows, table), reread=again)
 
 
-def _text_format(file: DataFile, head: bytes, options: ReadOptions) -> str:
+def _text_format(file: DataFile, head: bytes) -> str:
     name, suffix = file.name, file.suffix
     if suffix == "parquet":
         raise DmeshError("The file is empty or damaged, or is not Parquet.", file=name)
@@ -127,7 +127,7 @@ def _text_format(file: DataFile, head: bytes, options: ReadOptions) -> str:
         raise DmeshError("The file is empty.", file=name)
     start = head[:1024].decode(encoding.marked_encoding(head) or "utf-8", "ignore").lstrip()
     looks = "json" if start[:1] == "{" or "".join(start.split())[:2] in ("[{", "[]") else "csv"
-    return _TEXT_FORMATS.get(suffix) or _TEXT_FORMATS.get((options.format or "").lower(), looks)
+    return _TEXT_FORMATS.get(suffix, looks)
 
 
 def _read_parquet(con: Connection, files: Sequence[DataFile], table: Table) -> Batch:

@@ -10,7 +10,6 @@ from dmesh_dagster.errors import DmeshError
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     nulls: Sequence[str] = ()
-    format: str | None = None
     delimiter: str | None = None
     escape: str | None = None
     encoding: str | None = None

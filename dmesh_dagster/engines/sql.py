@@ -26,6 +26,12 @@ def matches(text: str, pattern: str) -> str:
     return f"regexp_full_match({text}, {quote_text(pattern)})"
 
 
+def unless_among(value: str, text: str, texts: Iterable[str]) -> str:
+    """NULL where `text` is one of `texts`. DuckDB would make a long IN a join, and reorder rows."""
+    differs = " AND ".join(f"{text} <> {quote_text(each)}" for each in texts)
+    return f"CASE WHEN {differs} THEN {value} END" if differs else value
+
+
 def let(name: str, value: str, body: str) -> str:
     """`body`, with `value` worked out once and called `name`."""
     return f"list_transform([{value}], lambda {name}: {body})[1]"

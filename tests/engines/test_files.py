@@ -11,6 +11,8 @@ import duckdb
 import pytest
 
 from dmesh_dagster.engines.duckdb import EngineSettings, connect, lock_down
+from dmesh_dagster.engines.files import find_files, open_file
+from dmesh_dagster.engines.options import ReadOptions
 from dmesh_dagster.engines.staging import land
 from dmesh_dagster.errors import DmeshError
 from tests.support.reading import Misfit, read_files, table, values
@@ -139,3 +141,11 @@ files.read_found(con, found, Table(name="t", columns=()), options.ReadOptions())
 """
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "limit of 8 MiB" in ran.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(("name", "content"), [("a.csv", "id,v\n1,a\n"), ("a.json", '{"id": 1}')])
+def test_many_null_words_make_no_join_which_would_reorder_rows(con, write, name, content):
+    [file] = find_files([write(name, content)])
+    rows = open_file(con, file, TABLE, ReadOptions(nulls=list("bcdefghijk")))
+    [(_, plan)] = con.sql(f"EXPLAIN SELECT {', '.join(rows.cells)} FROM {rows.relation}").fetchall()
+    assert "join" not in plan.lower()

@@ -21,7 +21,7 @@ from dmesh_dagster.engines.formats.encoding import Text, chunks
 from dmesh_dagster.engines.formats.header import HEADER_WITHIN, filled, find_header, title_notes
 from dmesh_dagster.engines.formats.rows import MAX_ROW_BYTES, TOO_LONG, Locate, Rows
 from dmesh_dagster.engines.options import ReadOptions, setting
-from dmesh_dagster.engines.sql import quote_files, quote_text
+from dmesh_dagster.engines.sql import quote_files, quote_text, unless_among
 from dmesh_dagster.errors import DmeshError
 
 if TYPE_CHECKING:
@@ -125,8 +125,7 @@ def scan(
         ):
             if in_use:
                 named[column] = f"column {columns.index(column) + 1}"
-    nulls = ", ".join(map(quote_text, ("", *options.nulls)))
-    cells = tuple(f"CASE WHEN {column} NOT IN ({nulls}) THEN {column} END" for column in named)
+    cells = tuple(unless_among(column, column, ("", *options.nulls)) for column in named)
     return Rows(
         file=file,
         path=path,

@@ -16,7 +16,7 @@ from dmesh_dagster.engines.formats.delimited import MAX_COLUMNS
 from dmesh_dagster.engines.formats.encoding import Text
 from dmesh_dagster.engines.formats.rows import MAX_ROW_BYTES, TOO_LONG, Rows
 from dmesh_dagster.engines.options import ReadOptions
-from dmesh_dagster.engines.sql import quote_files, quote_text
+from dmesh_dagster.engines.sql import quote_files, unless_among
 from dmesh_dagster.engines.values.nested import (
     exact_digits,
     is_wide,
@@ -73,8 +73,7 @@ def _with_cells(rows: Rows, table: Table | None, options: ReadOptions) -> Rows:
     for column in table.columns if table else ():
         if (index := found.get(column.name)) is not None and is_wide(column.type):
             cells[index] = member(exact_digits("json", column.type), rows.names[index])
-    if nulls := ", ".join(map(quote_text, options.nulls)):
-        cells = [f"CASE WHEN {json_text(cell)} NOT IN ({nulls}) THEN {cell} END" for cell in cells]
+    cells = [unless_among(cell, json_text(cell), options.nulls) for cell in cells]
     return replace(rows, relation=relation, cells=tuple(cells), numeric=numeric)
 
 

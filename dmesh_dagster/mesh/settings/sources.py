@@ -38,8 +38,6 @@ class SourceSettings(Settings):
     """How many loads may read the source at once."""
     nulls: tuple[str, ...] = ()
     """Cells that mean null, besides the empty one."""
-    format: Literal["csv", "json"] | None = None
-    """What a text file holds, when its name does not say."""
     delimiter: str | None = Field(default=None, pattern=r'^([^"\r\n]|tab|\\t)$')
     """One character, or `tab`. The default is whichever of , ; tab and | fits."""
     escape: Literal["backslash"] | None = None
