@@ -28,7 +28,8 @@ def named_entries(owner: Node, key: str) -> dict[str, Node]:
     for node in owner.entries(key):
         name = node.scalar("name")
         if not name:
-            node.error("missing-key", f"This entry of {key} has no name. Add `name: …`.")
+            report = node.unreadable if name == "" else node.error  # the standard allows ""
+            report("missing-key", f"This entry of {key} has no name. Add `name: …`.")
         elif first := taken.get(name.lower()):
             message = f"The name {name!r} is already used on line {first.place().line}."
             node.unreadable("duplicate-name", f"{message} Rename or remove one.")
@@ -40,6 +41,7 @@ def named_entries(owner: Node, key: str) -> dict[str, Node]:
 def read_column(name: str, node: Node) -> Column:
     options = node.child("logicalTypeOptions")
     type, length = read_type(node, options)
+    options.open = type.kind in (Kind.ANY, Kind.BOOLEAN, Kind.MAP)
     type = _with_nested(node, options, type)
     constraints = _with_length(node, read_constraints(options, type), length)
     enum, quality = read_enum(node, options, type, read_quality(node, type))

@@ -64,10 +64,7 @@ def report_unread(options: Node, kind: Kind) -> None:
         else:
             offered = OPTIONS if closest(key, OPTIONS) else _LIMITS.get(kind, OPTIONS)
             message = f"{key!r} is not an option. {hint(key, map(str, offered))}"
-        if kind in (Kind.ANY, Kind.BOOLEAN, Kind.MAP):  # the standard leaves their options open
-            options.unreadable("unknown-key", message, key)
-        else:
-            options.error("unknown-key", message, key)
+        options.error("unknown-key", message, key)
 
 
 def _constraints(options: Node, type: DataType) -> Iterator[Constraint]:

@@ -80,7 +80,7 @@ def _enumeration(node: Node, key: str, listed: Any, type: DataType) -> Enumerati
 
 
 def _is_entry(item: object) -> bool:
-    return isinstance(item, dict) and "value" in item
+    return isinstance(item, dict) and not isinstance(item.get("value", []), dict | list)
 
 
 def _is_stray(item: object) -> bool:

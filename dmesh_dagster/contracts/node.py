@@ -67,6 +67,7 @@ class Node:
         self.reading = reading
         self.keys = keys
         self.data = data
+        self.open = False  # the standard allows any value here, so a wrong one is only a doubt
         self._used: set[str] = set()
 
     def has(self, key: str) -> bool:
@@ -177,7 +178,10 @@ class Node:
         }
 
     def error(self, rule: str, message: str, *keys: Key) -> None:
-        self.reading.report((*self.keys, *keys), rule, Severity.ERROR, message)
+        if self.open and not self.reading.in_mesh:
+            self.unreadable(rule, message, *keys)
+        else:
+            self.reading.report((*self.keys, *keys), rule, Severity.ERROR, message)
 
     def warn(self, rule: str, message: str, *keys: Key) -> None:
         self.reading.report((*self.keys, *keys), rule, Severity.WARNING, message)

@@ -48,6 +48,7 @@ def typed_values(node: Node, key: str, texts: list[str | None], type: DataType) 
 
 
 def _rule(node: Node, subject: Subject) -> QualityRule:
+    node.open = node.reading.label.startswith("v3.0")
     try:
         fields = _runnable(node, subject)
     except CannotRun:
@@ -203,7 +204,8 @@ def _threshold(node: Node, operator: Operator, metric: Metric) -> Threshold:
     message = f"{operator} must be a number such as 1000 or 0.5, not {text!r}."
     if operator not in (Operator.EQUAL, Operator.NOT_EQUAL):
         node.error("invalid-value", message, operator)
-    elif metric is Metric.SQL and not isinstance(node.data[operator], dict | list):
+        raise CannotRun
+    if metric is Metric.SQL and not isinstance(node.data[operator], dict | list):
         return Threshold(operator, {"true": True, "false": False}.get(text.lower(), text))
     raise node.give_up("unreadable-value", message, operator)
 

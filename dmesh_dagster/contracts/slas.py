@@ -44,7 +44,8 @@ def _slas(node: Node, default: str | None, tables: Sequence[Table]) -> Iterator[
     """One for each element that the entry names."""
     written, value, unit = node.scalar("property"), node.scalar("value"), node.text("unit")
     if not written:
-        node.error("missing-key", "The SLA has no property. Add one, such as `property: latency`.")
+        report = node.unreadable if written == "" else node.error  # the standard allows ""
+        report("missing-key", "The SLA has no property. Add one, such as `property: latency`.")
         return
     property = _property(node, written)
     number = read_number(value or "")
