@@ -1,18 +1,14 @@
 """The files of a new mesh. One that is already there is kept as it is."""
 
 import json
-import shlex
-import shutil
-import subprocess
 from dataclasses import dataclass, field
 from datetime import datetime
-from importlib.metadata import distribution
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from dmesh_dagster.catalog.exports import schemas
 from dmesh_dagster.contracts.document import read_text
 from dmesh_dagster.errors import DmeshError, location
+from dmesh_dagster.onboarding.installed import git, install_url
 from dmesh_dagster.onboarding.writing import SCHEMAS, create, inline, relative, schema_line
 
 _PLACEHOLDER = "data-owner@example.com"
@@ -41,7 +37,7 @@ def start_mesh(root: Path, name: str | None, email: str | None, now: datetime) -
         raise DmeshError(f"{email!r} is not an email address.", fix="Correct --email.")
     started, project = Started(), root.parent
     project.mkdir(parents=True, exist_ok=True)
-    email = email or _git(project, "config", "user.email")
+    email = email or git(project, "config", "user.email")
     email = email if email and _is_address(email) else None
     settings = root / ("mesh.yml" if (root / "mesh.yml").exists() else "mesh.yaml")
     text = _settings(name or project.name, email or _PLACEHOLDER)
@@ -74,35 +70,21 @@ def _settings(name: str, email: str) -> str:
 
 
 def _add_gate(started: Started, root: Path) -> None:
-    top = Path(_git(root, "rev-parse", "--show-toplevel") or root.parent).resolve()
+    top = Path(git(root, "rev-parse", "--show-toplevel") or root.parent).resolve()
     main = top / ".gitlab-ci.yml"
-    on_gitlab = main.exists() or "gitlab" in (_git(root, "remote", "get-url", "origin") or "")
+    on_gitlab = main.exists() or "gitlab" in (git(root, "remote", "get-url", "origin") or "")
     template = Path(__file__).with_name("templates") / f"{'gitlab' if on_gitlab else 'github'}.yml"
+    origin = install_url()
     text = template.read_text(encoding="utf-8")
     text = text.replace("CONTRACTS: contracts", f"CONTRACTS: {inline(relative(root, top))}")
-    text = text.replace("install dmesh-dagster", f"install {shlex.quote(_requirement())}")
-    if not on_gitlab:
-        started.write(top / ".github/workflows/dmesh.yml", text)
-        return
-    started.write(top / ".gitlab/dmesh.yml", text)
-    include = "include: [{local: .gitlab/dmesh.yml}]"
-    if not started.write(main, f"{include}\n") and ".gitlab/dmesh.yml" not in read_text(main):
-        started.to_do.append(f"Add this to {location(main)}: {include}")
-
-
-def _requirement() -> str:
-    """What installs this same dmesh in CI: its git commit if it came from a forge."""
-    installed = distribution("dmesh-dagster")
-    origin = json.loads(installed.read_text("direct_url.json") or "{}")
-    url = urlsplit(origin.get("url", ""))
-    if "vcs_info" in origin and url.scheme != "file":
-        return f"git+{url.geturl()}@{origin['vcs_info']['commit_id']}"
-    return f"dmesh-dagster=={installed.version}"
-
-
-def _git(folder: Path, *arguments: str) -> str | None:
-    """None where there is no git, no repository or no such setting."""
-    if shutil.which("git") is None:
-        return None
-    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=False)
-    return None if done.returncode else done.stdout.decode(errors="replace").strip() or None
+    text = text.replace('INSTALL_FROM: ""', f"INSTALL_FROM: {json.dumps(origin or '')}")
+    gate = top / (".gitlab/dmesh.yml" if on_gitlab else ".github/workflows/dmesh.yml")
+    if started.write(gate, text) and origin is None:
+        started.to_do.append(
+            f"Set INSTALL_FROM in {location(gate)} to where CI can get dmesh: a git URL, or a "
+            "wheel in this repository. Until then the gate fails."
+        )
+    if on_gitlab:
+        include = "include: [{local: .gitlab/dmesh.yml}]"
+        if not started.write(main, f"{include}\n") and ".gitlab/dmesh.yml" not in read_text(main):
+            started.to_do.append(f"Add this to {location(main)}: {include}")

@@ -6,6 +6,8 @@ import pytest
 import yaml
 from jsonschema.validators import validator_for
 
+from dmesh_dagster.onboarding.installed import git, url_of
+
 EXAMPLE = Path(__file__).parents[2] / "contracts"
 
 
@@ -17,10 +19,58 @@ def test_a_new_mesh_lints_clean(dmesh, folder):
     assert dmesh("init", "--name", "a: b", "--email", "data@example.com").code == 0
     assert dmesh("lint", "--format", "json").json["findings"] == []
     assert yaml.safe_load((folder / "contracts/mesh.yaml").read_text())["name"] == "a: b"
-    workflow = yaml.safe_load((folder / ".github/workflows/dmesh.yml").read_text())
-    install, gate = (step["run"] for step in workflow["jobs"]["gate"]["steps"][2:4])
-    assert install.startswith("pip install dmesh-dagster==")
+
+
+@pytest.mark.parametrize("origin", [None, "git+https://example.com/dmesh.git@abc"])
+def test_ci_installs_from_where_this_dmesh_came_or_says_what_to_set(
+    dmesh, folder, monkeypatch, origin
+):
+    monkeypatch.setattr("dmesh_dagster.onboarding.start.install_url", lambda: origin)
+    ran = dmesh("init", "--email", "data@example.com")
+    job = yaml.safe_load((folder / ".github/workflows/dmesh.yml").read_text())["jobs"]["gate"]
+    install, gate = (step["run"] for step in job["steps"][2:4])
+    shown = subprocess.run(
+        ["/bin/sh", "-c", f"echo {install}"],
+        env=job["env"],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert shown.stdout == (f"pip install {origin}\n" if origin else "")
+    assert ("INSTALL_FROM" in shown.stderr, "INSTALL_FROM" in ran.out) == (not origin, not origin)
     assert gate.startswith("dmesh gate")
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        ({}, None),
+        ({"url": "file:///wheels/dmesh.whl", "archive_info": {}}, None),
+        ({"url": "file:///gone", "dir_info": {}}, None),
+        (
+            {"url": "https://u:pw@example.com/d.whl?key=k", "archive_info": {}},
+            "https://example.com/d.whl",
+        ),
+        (
+            {"url": "ssh://git@example.com:22/a/d.git", "vcs_info": {"commit_id": "abc"}},
+            "git+https://example.com/a/d.git@abc",
+        ),
+    ],
+)
+def test_an_origin_is_a_url_with_no_secret(record, expected):
+    assert url_of(json.dumps(record)) == expected
+
+
+def test_the_origin_of_a_clone_is_its_commit_once_that_is_pushed(folder, write):
+    write("pyproject.toml", "")
+    git(folder, "init")
+    git(folder, "add", ".")
+    git(folder, "-c", "user.name=x", "-c", "user.email=x@example.com", "commit", "-m", "Start")
+    git(folder, "remote", "add", "origin", "git@example.com:a/d.git")
+    record = json.dumps({"url": folder.as_uri(), "dir_info": {}})
+    assert url_of(record) is None
+    git(folder, "update-ref", "refs/remotes/origin/main", "HEAD")
+    assert url_of(record) == f"git+https://example.com/a/d.git@{git(folder, 'rev-parse', 'HEAD')}"
 
 
 def test_it_overwrites_nothing_and_says_what_to_add(dmesh, folder, write):
