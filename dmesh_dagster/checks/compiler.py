@@ -1,23 +1,24 @@
-"""Compiles a schema's rules to the one query that scans a batch.
+"""Compiles rules to the queries that scan a batch.
 
-The query gives a slim row for each row of the batch:
-
-- `faults`: the values that broke a rule, each with the rule's index. NULL in a good row.
-- `mark<index>`: the hash of a unique key, or whether the row offends a rule that tolerates some.
+Each gives a slim row for each row of the batch, in order: that is how a fault gets its position.
+So none may hold a join, with which DuckDB gives rows in any order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
-from dmesh_dagster.checks.keys import key_hash
 from dmesh_dagster.checks.parts import list_cells, text_of
 from dmesh_dagster.checks.rules import RowRule, UniqueRule, ValueRule
 from dmesh_dagster.checks.verdict import tolerates
 from dmesh_dagster.engines.batch import Batch, Field
 
+# A fault is "7:text", or "7" for a null, where 7 is its rule. A struct is slower to build.
+FAULT_RULE = "CAST(split_part(item, ':', 1) AS INTEGER)"
+FAULT_TEXT = "CASE WHEN contains(item, ':') THEN substr(item, instr(item, ':') + 1) END"
+
 
 def is_hashed(rule: RowRule) -> bool:
-    return isinstance(rule, UniqueRule) and all(len(part.lineage) == 1 for part in rule.parts)
+    return isinstance(rule, UniqueRule) and not any(part.inner for part in rule.parts)
 
 
 def is_flagged(rule: RowRule) -> bool:
@@ -26,36 +27,74 @@ def is_flagged(rule: RowRule) -> bool:
 
 
 def compile_scan(batch: Batch, rules: Sequence[RowRule]) -> str:
-    marks, tests, nested = [], ["false"], []
-    flat = ["CAST(NULL AS STRUCT(rule INTEGER, text VARCHAR))"]
+    """The first look at a batch.
+
+    - `items`: the row's faults. NULL in a good row.
+    - `mark<index>`: the hash of a unique key, or whether the row offends a flagged rule.
+    """
+    marks, listed = [], {}
     for index, rule in enumerate(rules):
-        fields = [batch.fields[name] for name in rule.columns]
         if is_hashed(rule):
-            marks.append(f"{key_hash([field.value for field in fields])} AS mark{index}")
-        if not isinstance(rule, ValueRule) or (rule.name == "type" and fields[0].exact):
+            marks.append(f"{_key_hash(_fields(batch, rule))} AS mark{index}")
+        elif isinstance(rule, ValueRule) and is_flagged(rule):
+            marks.append(f"{_offends(batch, rule)} AS mark{index}")
+        elif isinstance(rule, ValueRule):
+            listed[index] = rule
+    return compile_faults(batch, listed, marks)
+
+
+def compile_faults(batch: Batch, rules: Mapping[int, ValueRule], marks: Sequence[str] = ()) -> str:
+    """`items` lists a row's faults against these rules, which go by their index."""
+    tests, flat, nested = {"__none": "false"}, ["CAST(NULL AS VARCHAR)"], []
+    for index, rule in rules.items():
+        [part], [field] = rule.parts, _fields(batch, rule)
+        if rule.name == "type" and field.exact:
             continue
-        [part], [field], condition = rule.parts, fields, rule.condition
-        cells = partial(list_cells, field, part, as_arrived=condition.as_arrived)
-        broken = (
-            condition.broken(field)
-            if part.flat
-            else f"list_contains({cells(condition.broken)}, true)"
-        )
-        if is_flagged(rule):
-            marks.append(f"{broken} AS mark{index}")
-            continue
-        tests.append(broken)
+        tests[f"__offends{index}"] = _offends(batch, rule)
         if part.flat:
-            flat.append(_fault(index, rule, field))
+            flat.append(_fault(index, f"__offends{index}", field))
         else:
-            nested.append(cells(partial(_fault, index, rule)))
+            pick = partial(_inner_fault, index, rule)
+            nested.append(list_cells(field, part, pick, as_arrived=rule.condition.as_arrived))
     found = f"[{', '.join(flat)}]"
     found = f"list_concat({found}, {', '.join(nested)})" if nested else found
     faults = f"list_filter({found}, lambda fault: fault IS NOT NULL)"
-    marks.append(f"CASE WHEN {' OR '.join(tests)} THEN {faults} END AS faults")
-    return f"SELECT {', '.join(marks)} FROM {batch.relation}"
+    items = f"CASE WHEN {' OR '.join(tests)} THEN {faults} END AS items"
+    tested = ", ".join(f"{test} AS {name}" for name, test in tests.items())
+    return f"SELECT {', '.join([*marks, items])} FROM (SELECT *, {tested} FROM {batch.relation})"
 
 
-def _fault(index: int, rule: ValueRule, cell: Field) -> str:
-    found = f"{{'rule': {index}, 'text': {text_of(cell)}}}"
-    return f"CASE WHEN {rule.condition.broken(cell)} THEN {found} END"
+def compile_suspects(batch: Batch, rule: UniqueRule, bits: int) -> str:
+    """`items` holds a row's key, if its hash is marked in the bitmap that is the one parameter."""
+    fields = _fields(batch, rule)
+    marked = f"get_bit(CAST(? AS BIT), CAST({_key_hash(fields)} % {bits} AS INTEGER)) = 1"
+    # These bytes are equal just when the keys are, and Arrow changes none of them.
+    ordered = ", ".join(f"{field.value}, 'ASC NULLS LAST'" for field in fields)
+    key = f"{{'text': {text_of(*fields)}, 'key': create_sort_key({ordered})}}"
+    return f"SELECT CASE WHEN {marked} THEN [{key}] END AS items FROM {batch.relation}"
+
+
+def _fields(batch: Batch, rule: RowRule) -> list[Field]:
+    return [batch.fields[name] for name in rule.columns]
+
+
+def _key_hash(fields: Sequence[Field]) -> str:
+    values = [field.value for field in fields]
+    present = " AND ".join(f"{value} IS NOT NULL" for value in values)
+    return f"CASE WHEN {present} THEN hash({', '.join(values)}) END"
+
+
+def _offends(batch: Batch, rule: ValueRule) -> str:
+    [part], [field], condition = rule.parts, _fields(batch, rule), rule.condition
+    if part.flat:
+        return condition.broken_in_scan(field)
+    flags = list_cells(field, part, condition.broken_in_scan, as_arrived=condition.as_arrived)
+    return f"list_contains({flags}, true)"
+
+
+def _fault(index: int, broken: str, cell: Field) -> str:
+    return f"CASE WHEN {broken} THEN concat('{index}', ':' || {text_of(cell)}) END"
+
+
+def _inner_fault(index: int, rule: ValueRule, cell: Field) -> str:
+    return _fault(index, rule.condition.broken_in_scan(cell), cell)

@@ -14,6 +14,7 @@ import re2  # type: ignore[import-untyped]
 from dmesh_dagster.checks.formats import FORMATS
 from dmesh_dagster.checks.literals import comparable, is_float, literal, on_scale, show
 from dmesh_dagster.checks.parts import Pick, misfit, text_of
+from dmesh_dagster.checks.shortcuts import surely_matches
 from dmesh_dagster.contracts.model import DataType, Kind, Limit, QualityRule, Scalar
 from dmesh_dagster.contracts.patterns import to_re2
 from dmesh_dagster.engines.batch import Field
@@ -31,9 +32,17 @@ class Condition:
     counts_nulls: bool = False
     as_arrived: bool = False  # needs the keys of an object that the contract does not declare
     allowed: tuple[str, ...] = ()
+    in_scan: Callable[[str], str] | None = None  # stands in for `sql`, which Trino must run too
 
     def broken(self, cell: Field) -> str:
-        wrong = self.sql(self.subject(cell))
+        return self._broken(cell, self.sql)
+
+    def broken_in_scan(self, cell: Field) -> str:
+        """The same verdict, in the form that suits DuckDB's scan."""
+        return self._broken(cell, self.in_scan or self.sql)
+
+    def _broken(self, cell: Field, sql: Callable[[str], str]) -> str:
+        wrong = sql(self.subject(cell))
         return f"({cell.raw} IS NULL OR {wrong})" if self.counts_nulls else f"({wrong})"
 
 
@@ -56,21 +65,38 @@ def of_type(type: DataType) -> Condition:
 def one_of(values: Sequence[Scalar], type: DataType) -> Condition:
     members = dict.fromkeys(comparable(value, type) for value in values)
     listed = ", ".join(map(literal, members))
+
+    def in_scan(value: str) -> str:
+        """DuckDB makes a join of a long IN or list_contains, and so loses the rows' order."""
+        if all(isinstance(each, str) and "\0" not in each for each in members):
+            return f"{value} IS NOT NULL AND TRY_CAST({value} AS ENUM({listed})) IS NULL"
+        return f"{value} IS NOT NULL AND list_position([{listed}], {value}) IS NULL"
+
     return Condition(
         "not allowed by the contract",
         lambda value: f"{value} NOT IN ({listed})" if members else f"{value} IS NOT NULL",
         lambda value: value not in members,
         allowed=tuple(map(show, values)),
+        in_scan=in_scan if members else None,
     )
 
 
 def matching(pattern: str, type: DataType) -> Condition:
     compiled = cache(lambda: re2.compile(to_re2(pattern)))
+
+    def sql(text: str) -> str:
+        return f"NOT regexp_matches({text}, {quote_text(to_re2(pattern))})"
+
+    def in_scan(text: str) -> str:
+        sure = surely_matches(text, pattern)
+        return f"CASE WHEN {sure} THEN false ELSE {sql(text)} END" if sure else sql(text)
+
     return Condition(
         f"not matched by the pattern {pattern}",
-        lambda text: f"NOT regexp_matches({text}, {quote_text(to_re2(pattern))})",
+        sql,
         lambda text: compiled().search(text) is None,
         _text(type),
+        in_scan=in_scan,
     )
 
 
@@ -92,12 +118,17 @@ def missing(rule: QualityRule, type: DataType) -> Condition:
         others, subject = one_of(_numbers(texts), type), Condition.subject
     else:
         others, subject = one_of(texts, DataType(kind=Kind.STRING)), _text(type)
+
+    def negated(sql: Callable[[str], str]) -> Callable[[str], str]:
+        return lambda value: f"{value} IS NOT NULL AND NOT ({sql(value)})"
+
     return Condition(
         "missing",
-        lambda value: f"{value} IS NOT NULL AND NOT ({others.sql(value)})",
+        negated(others.sql),
         lambda value: not others.python(value),
         subject,
         counts_nulls=True,
+        in_scan=negated(others.in_scan or others.sql),
     )
 
 

@@ -16,7 +16,7 @@ def key_names(rule: RowRule) -> list[str]:
 def select_keys(batch: Batch, rule: RowRule) -> str:
     """A query of `pos`, `text` and the key's columns, for each key that has no null in it."""
     names = key_names(rule)
-    if nested := next((part for part in rule.parts if len(part.lineage) > 1), None):
+    if nested := next((part for part in rule.parts if part.inner), None):
 
         def key(cell: Field) -> str:
             container = nested.column.type.kind in CONTAINERS
@@ -25,27 +25,17 @@ def select_keys(batch: Batch, rule: RowRule) -> str:
         keys = select_cells(batch, nested, {"text": text_of, names[0]: key})
     else:
         fields = [batch.fields[name] for name in rule.columns]
-        text = " || ', ' || ".join(map(text_of, fields))
         values = {name: field.value for name, field in zip(names, fields, strict=True)}
-        keys = numbered(batch, {"text": text} | values)
-    return f"SELECT * FROM ({keys}) WHERE {_all_present(names)}"
+        keys = numbered(batch, {"text": text_of(*fields)} | values)
+    present = " AND ".join(f"{name} IS NOT NULL" for name in names)
+    return f"SELECT * FROM ({keys}) WHERE {present}"
 
 
-def key_hash(values: list[str]) -> str:
-    return f"CASE WHEN {_all_present(values)} THEN hash({', '.join(values)}) END"
-
-
-def _all_present(values: list[str]) -> str:
-    return " AND ".join(f"{value} IS NOT NULL" for value in values)
-
-
-def select_repeats(batch: Batch, rule: UniqueRule, suspects: str | None = None) -> str:
-    """Each row that repeats an earlier one. `suspects` queries the hashes that are worth a look."""
-    names = ", ".join(key_names(rule))
-    narrowed = f"WHERE {key_hash(key_names(rule))} IN ({suspects})" if suspects else ""
+def select_repeats(batch: Batch, rule: UniqueRule) -> str:
+    """Each row that repeats an earlier one."""
     return (
-        f"SELECT pos, text FROM ({select_keys(batch, rule)}) {narrowed}"
-        f" QUALIFY row_number() OVER (PARTITION BY {names} ORDER BY pos) > 1"
+        f"SELECT pos, text FROM ({select_keys(batch, rule)})"
+        f" QUALIFY row_number() OVER (PARTITION BY {', '.join(key_names(rule))} ORDER BY pos) > 1"
     )
 
 

@@ -31,7 +31,12 @@ class Part:
         return self.lineage[0]
 
     @property
+    def inner(self) -> bool:
+        return len(self.lineage) > 1
+
+    @property
     def flat(self) -> bool:
+        """Whether it is a column of plain values."""
         return self.root.type.kind not in CONTAINERS
 
     @property
@@ -68,8 +73,8 @@ def misfit(cell: Field) -> str:
     return "false" if cell.exact else f"({cell.raw} IS NOT NULL AND {cell.value} IS NULL)"
 
 
-def text_of(cell: Field) -> str:
-    return f"CAST({cell.raw} AS VARCHAR)"
+def text_of(*cells: Field) -> str:
+    return " || ', ' || ".join(f"CAST({cell.raw} AS VARCHAR)" for cell in cells)
 
 
 def select_cells(
@@ -104,7 +109,7 @@ def list_cells(field: Field, part: Part, pick: Pick, *, as_arrived: bool = False
     typed = _walk(Field(field.raw, field.value, exact=True), part.lineage, pick, _from_typed)
     if field.exact:
         return typed
-    if len(part.lineage) == 1:
+    if not part.inner:
         # A refused cell stays a misfit unless one of its parts takes the blame.
         blamed = [
             f"list_contains({_walk(arrived, each.lineage, misfit, _from_json)}, true)"

@@ -99,7 +99,7 @@ def _is_required(rule: Rule) -> bool:
         isinstance(rule, ValueRule)
         and rule.condition is IS_NULL
         and not rule.thresholds
-        and len(rule.parts[0].lineage) == 1
+        and not rule.parts[0].inner
     )
 
 

@@ -37,14 +37,14 @@ def choose_table(contract: Contract, name: str | None) -> Table:
     return table
 
 
-def default_files(contract: Contract, only: str | None) -> tuple[Files, str | None]:
-    """Those of its local server, with their format; or else those that its mesh loads."""
+def default_files(contract: Contract, only: str | None) -> Files:
+    """Those of its local server, or else those that its mesh loads."""
     for server in contract.servers:
         if server.type == "local" and server.path:
-            return server_files(contract, server, only), server.format
+            return server_files(contract, server, only)
     tables = contract.tables if only is None else [choose_table(contract, only)]
     if files := {t.name: own.files for t in tables if (own := own_source(contract, t.name))}:
-        return files, None
+        return files
     raise DmeshError(
         "No data was given, and the contract has no server of type local with a path.",
         fix="Name the files: dmesh check CONTRACT DATA",

@@ -157,7 +157,7 @@ def _hints(rule: RowRule, tally: Tally, batch: Batch) -> Iterator[str | None]:
     if not isinstance(rule, ValueRule):
         return
     for text in filter(None, (each.value for each in tally.values[:_VALUES_IN_WORDS])):
-        if rule.name == "type" and len(rule.parts[0].lineage) == 1:
+        if rule.name == "type" and not rule.parts[0].inner:
             yield batch.fields[rule.columns[0]].hint(text)  # it never quotes the value
         elif not rule.sensitive and (meant := closest(text, rule.condition.allowed)):
             if fold(meant) == fold(text):

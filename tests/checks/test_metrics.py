@@ -5,7 +5,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from dmesh_dagster.checks import compiler, hashes, keys
+from dmesh_dagster.checks import compiler, hashes
 from dmesh_dagster.checks.groups import check_groups
 from dmesh_dagster.checks.rules import Target
 from tests.support.checking import NOW, by_both, by_sql, contract_text, found, frame_of, load
@@ -96,8 +96,7 @@ def test_duplicates_with_no_columns_named_are_whole_rows():
 
 
 def test_keys_that_only_share_a_hash_are_not_duplicates(monkeypatch):
-    monkeypatch.setattr(compiler, "key_hash", lambda values: "hash('a')")
-    monkeypatch.setattr(keys, "key_hash", lambda values: "hash('a')")
+    monkeypatch.setattr(compiler, "_key_hash", lambda fields: "hash('a')")
     contract = load(contract_text("{name: v, logicalType: string, unique: true}"))
     assert by_sql(contract, frame_of(v=[*"abc"])).passed
     assert found(by_sql(contract, frame_of(v=[*"abcb"]))) == [("v", "unique", 1)]
@@ -109,7 +108,9 @@ def test_repeated_hashes_are_found_across_lots(tmp_path):
     edges = np.array([0, 2**63, 2**64 - 1], np.uint64)
     for lot in (numbers[:2000], edges, numbers[:0], numbers[1990:], edges):
         file.add(lot)
-    assert sorted(np.concatenate([*file.repeated()])) == sorted([*numbers[1990:2000], *edges])
+    bits = np.unpackbits(np.frombuffer(file.suspects(), np.uint8))
+    repeats = [*numbers[1990:2000], *edges]
+    assert {*np.flatnonzero(bits)} == {int(each) % len(bits) for each in repeats}
 
 
 def test_positions_and_repeats_hold_across_the_lots_of_a_long_scan():

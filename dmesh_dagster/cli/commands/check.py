@@ -12,6 +12,7 @@ from dmesh_dagster.cli.reading_options import (
     DecimalMark,
     Delimiter,
     Encoding,
+    Escape,
     HeaderLine,
     Nulls,
     Sheet,
@@ -56,6 +57,7 @@ def command(
     ] = None,
     nulls: Nulls = None,
     delimiter: Delimiter = None,
+    escape: Escape = None,
     encoding: Encoding = None,
     decimal: DecimalMark = None,
     sheet: Sheet = None,
@@ -69,13 +71,13 @@ def command(
 
     moment, contract = read_now(now), require(contract_file, to_check=True)
     if data:
-        files, file_format = standalone.given_files(contract, data, table), None
+        files = standalone.given_files(contract, data, table)
     else:
-        files, file_format = standalone.default_files(contract, table)
+        files = standalone.default_files(contract, table)
     options = ReadOptions(
         nulls=nulls or (),
-        format=file_format,
         delimiter=delimiter,
+        escape=escape,
         encoding=encoding,
         decimal=decimal,
         sheet=sheet,

@@ -1,0 +1,51 @@
+"""A query's rows in lots, so that they can be numbered without holding DuckDB to one thread.
+
+Nothing here may import pandas or `pyarrow.compute` on clean data: they are slow to load.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from dmesh_dagster.engines.duckdb import Connection
+
+_ROWS_AT_ONCE = 1 << 17
+
+
+def stream(
+    con: Connection, query: str, parameters: Sequence[object] = ()
+) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from con.sql(query, params=parameters).to_arrow_reader(_ROWS_AT_ONCE)
+    except OSError as error:
+        # Arrow passes on only the text of an error that comes after the first rows.
+        out_of_memory = str(error).startswith("Out of Memory")
+        kind = duckdb.OutOfMemoryException if out_of_memory else duckdb.InvalidInputException
+        raise kind(str(error)) from None
+
+
+def spool_items(lots: Iterable[pa.RecordBatch], file: Path) -> bool:
+    """Writes each `item` of the lists in the column `items`, with its row's `pos`.
+
+    The file is an Arrow stream. Returns False, and writes none, if there is no item.
+    """
+    rows, writer = 0, None
+    with ExitStack() as stack:
+        for lot in lots:
+            if len(lot["items"].values):
+                found = _numbered_items(lot["items"], rows)
+                writer = writer or stack.enter_context(pa.ipc.new_stream(str(file), found.schema))
+                writer.write(found)
+            rows += len(lot)
+    return writer is not None
+
+
+def _numbered_items(lists: pa.ListArray, start: int) -> pa.RecordBatch:
+    positions = np.from_dlpack(lists.value_parent_indices()) + start
+    # `pa.array` would import pandas.
+    pos = pa.Array.from_buffers(pa.int64(), len(positions), [None, pa.py_buffer(positions)])
+    return pa.record_batch([pos, lists.flatten()], ["pos", "item"])
