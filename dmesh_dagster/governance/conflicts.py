@@ -41,14 +41,74 @@ class Conflict:
 
 def conflicts(mesh: Mesh) -> list[Conflict]:
     """Those that are not dismissed: at most one of each kind for a domain's column name."""
-    sides = [
+    sides, dismissed = _sides(mesh), _dismissed(mesh)
+    return [*_same_names(sides, dismissed), *_lookalikes(mesh, sides, dismissed)]
+
+
+def key_sides(mesh: Mesh) -> list[Side]:
+    """The columns that identify something, whose values are worth comparing."""
+
+    def is_key(side: Side) -> bool:
+        column = side.column
+        is_own = column.unique or side.product.table.primary_key == (column.name,)
+        is_named = key_stem(column.name) or words(column.name)[-1:] in (("id",), ("code",))
+        return column.type.kind in (Kind.STRING, Kind.INTEGER) and bool(is_own or is_named)
+
+    return [side for side in _sides(mesh) if is_key(side) and not side.column.enum]
+
+
+def same_values(mesh: Mesh, pairs: Iterable[tuple[Side, Side]]) -> list[Conflict]:
+    """Of pairs that hold the same values, those that nothing in the mesh explains."""
+    settled, dismissed = _settled(mesh), _dismissed(mesh)
+    found: dict[tuple[str, str], Conflict] = {}
+    for side, other in pairs:
+        identity = _pair_id(side, other)
+        if not (
+            side.product.domain == other.product.domain
+            or identity in dismissed
+            or {str(side), str(other)} <= settled
+            or _stands_for(side, other)
+            or _stands_for(other, side)
+        ):
+            conflict = Conflict(identity, side, other, True, ("they hold the same values",))
+            found.setdefault((identity, side.product.domain), conflict)
+    return list(found.values())
+
+
+def _stands_for(side: Side, other: Side) -> bool:
+    """Whether its name, its SQL or a relationship already says that it is the other column."""
+    product, name, theirs = side.product, side.column.name, other.column.name
+    table = "_".join(words(other.product.table.name))
+    is_prefixed = theirs.lower() == "id" and key_stem(name) in (table, table.removesuffix("s"))
+    links = (product.table.relationships[at].columns for at in product.references)
+    return (
+        name.lower() == theirs.lower()
+        or is_prefixed
+        or (other.product.key, theirs) in product.lineage.get(name, ())
+        or any(name in columns for columns in links)
+    )
+
+
+def _sides(mesh: Mesh) -> list[Side]:
+    return [
         Side(product, column)
         for product in sorted(mesh.all_declared(), key=lambda product: product.key)
         if product.contract.status != "retired"
         for column in product.table.columns
     ]
-    dismissed = {dismissal.conflict for dismissal in mesh.settings.dismissed}
-    return [*_same_names(sides, dismissed), *_lookalikes(mesh, sides, dismissed)]
+
+
+def _dismissed(mesh: Mesh) -> set[str]:
+    return {dismissal.conflict for dismissal in mesh.settings.dismissed}
+
+
+def _settled(mesh: Mesh) -> set[str]:
+    """The columns that hold a declared entity's id or key."""
+    return {f"{use.product}.{use.column}" for uses in key_columns(mesh).values() for use in uses}
+
+
+def _pair_id(side: Side, other: Side) -> str:
+    return "~".join(sorted((side.column.name, other.column.name)))
 
 
 def _grouped(sides: Iterable[Side], key: Callable[[Side], str | None]) -> dict[str, list[Side]]:
@@ -113,22 +173,17 @@ def _lookalikes(mesh: Mesh, sides: list[Side], dismissed: set[str]) -> Iterator[
     synonyms = {word: usual for usual, others in _SYNONYMS.items() for word in others}
     for name, entity in mesh.settings.entities.items():
         synonyms |= {"_".join(words(word)): name for word in (name, *entity.synonyms)}
-    settled = {(use.product, use.column) for uses in key_columns(mesh).values() for use in uses}
-    found: dict[tuple[str, str, str], tuple[Side, Side, dict[str, None]]] = {}
-
-    def is_settled(side: Side) -> bool:
-        return (side.product.key, side.column.name) in settled
-
+    settled = _settled(mesh)
+    found: dict[tuple[str, str], tuple[Side, Side, dict[str, None]]] = {}
     for evidence, group in _resemblances(sides, synonyms):
         variants = list(_grouped(group, lambda side: side.column.name.lower()).values())
-        usual = max(variants, key=lambda variant: (is_settled(variant[0]), _domains(variant)))
+        usual = max(variants, key=lambda variant: (str(variant[0]) in settled, _domains(variant)))
         for side, other in _strays(usual, variants):
-            if not (is_settled(side) and is_settled(other)):
-                first, second = sorted((side.column.name, other.column.name))
-                pair = (first, second, side.product.domain)
+            if not {str(side), str(other)} <= settled:
+                pair = (_pair_id(side, other), side.product.domain)
                 found.setdefault(pair, (side, other, {}))[2][evidence] = None
-    for (first, second, _), (side, other, evidences) in found.items():
-        if (identity := f"{first}~{second}") not in dismissed:
+    for (identity, _), (side, other, evidences) in found.items():
+        if identity not in dismissed:
             yield Conflict(identity, side, other, True, tuple(evidences))
 
 

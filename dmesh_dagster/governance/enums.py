@@ -26,6 +26,7 @@ _PICKS = (
     *(exp.FirstValue, exp.LastValue, exp.NthValue, exp.Lag, exp.Lead),
     *(exp.Window, exp.Filter, exp.IgnoreNulls, exp.Order),
 )
+_READS = (exp.Column, exp.Dot, exp.Bracket, exp.StructExtract)
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.In, exp.ArrayContains)
 _PATTERNS = (exp.Like, exp.ILike)
 
@@ -112,8 +113,10 @@ class EnumUses:
         return fails or self._involves(fallback, origins)
 
     def _involves(self, node: exp.Expr, origins: frozenset[Origin]) -> bool:
-        parts = [*node.find_all(exp.Column), *([head] if (head := _case_head(node)) else [])]
-        return any(origins <= self._trace.value(part).origins for part in parts)
+        parts = [*node.find_all(*_READS), *filter(None, [_case_head(node)])]
+        if any(origins <= self._trace.value(part).origins for part in parts):
+            return True
+        return any(operand and operand.origins == origins for operand in map(self._operand, parts))
 
     def _reaches(self, case: exp.Expr, operand: _Operand, value: str) -> bool:
         """False if a filter or an enclosing CASE keeps the value away."""
@@ -176,10 +179,11 @@ class EnumUses:
         if isinstance(node, exp.Column) and value.formula:  # made in a CTE, or under an alias
             inner = self._operand(value.formula)
             return inner and replace(inner, filters=inner.filters | value.filters)
-        if not value.copied or not value.copied <= self._enums.keys():
+        origins = value.copied or value.nested
+        if not origins or not origins <= self._enums.keys():
             return None
-        allowed = (str(v) for origin in sorted(value.copied) for v in self._enums[origin])
-        return _Operand(value.copied, {text: text for text in allowed}, value.filters)
+        allowed = (str(v) for origin in sorted(origins) for v in self._enums[origin])
+        return _Operand(origins, {text: text for text in allowed}, value.filters)
 
     def _rewritten(self, node: exp.Expr, rewrite: Callable[[str], str]) -> _Operand | None:
         if (inner := self._operand(node.this)) is None:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from enum import Enum
 
-from dmesh_dagster.contracts.model import Column
+from dmesh_dagster.contracts.model import Column, Kind, Table
 from dmesh_dagster.mesh.model import Mesh, Product, SqlBuild
 from dmesh_dagster.mesh.settings.governing import Legacy
 
@@ -20,6 +21,16 @@ class KeyColumn:
     entity: str
     key: str  # the name of the id or key, which is its column in the bridge
     canonical: bool
+
+
+class Each(Enum):
+    """A step into a nested column that is no field's name."""
+
+    ITEM = "item"  # of an array
+    VALUE = "value"  # of a map
+
+
+Steps = tuple[str | Each, ...]
 
 
 @dataclass(frozen=True)
@@ -42,16 +53,12 @@ class Bridge:
 
 def key_columns(mesh: Mesh) -> Mapping[str, tuple[KeyColumn, ...]]:
     """By product key. A column is known by its name, its `entityKey`, or the column it copies."""
-    declared = {
-        key.lower(): KeyColumn("", "", name, key, canonical=key == entity.id)
-        for name, entity in mesh.settings.entities.items()
-        for key in (entity.id, *entity.keys)
-    }
+    declared = _declared_keys(mesh)
     known: dict[tuple[str, str], KeyColumn] = {}
     found: dict[str, tuple[KeyColumn, ...]] = {}
     for product in mesh.all_declared() if declared else ():
         for column in product.table.columns:
-            match = declared.get(str(column.custom.get(KEY_PROPERTY, column.name)).lower())
+            match = declared.get(_key_name(column))
             if match is None and KEY_PROPERTY not in column.custom:
                 match = next((known[o] for o in _copied(product, column) if o in known), None)
             if match:
@@ -59,6 +66,37 @@ def key_columns(mesh: Mesh) -> Mapping[str, tuple[KeyColumn, ...]]:
                 known[product.key, column.name] = match
                 found[product.key] = (*found.get(product.key, ()), match)
     return found
+
+
+def named_keys(mesh: Mesh, table: Table) -> Iterator[tuple[KeyColumn, Steps]]:
+    """The keys that a name or `entityKey` shows, at any depth, with the way from their column."""
+    declared = _declared_keys(mesh)
+
+    def search(part: Column, steps: Steps, name: str) -> Iterator[tuple[str, Steps]]:
+        for field in part.type.fields:
+            yield from search(field, (*steps, field.name), _key_name(field))
+        if items := part.type.items:  # a list or map of keys is labelled itself, or on its items
+            step = Each.VALUE if part.type.kind is Kind.MAP else Each.ITEM
+            inner = _key_name(items) if KEY_PROPERTY in items.custom else name
+            yield from search(items, (*steps, step), inner)
+        elif name in declared and not part.type.fields:
+            yield name, steps
+
+    for column in table.columns:
+        for name, steps in search(column, (), _key_name(column)):
+            yield replace(declared[name], column=column.name), steps
+
+
+def _declared_keys(mesh: Mesh) -> dict[str, KeyColumn]:
+    return {
+        key.lower(): KeyColumn("", "", name, key, canonical=key == entity.id)
+        for name, entity in mesh.settings.entities.items()
+        for key in (entity.id, *entity.keys)
+    }
+
+
+def _key_name(column: Column) -> str:
+    return str(column.custom.get(KEY_PROPERTY, column.name)).lower()
 
 
 def _copied(product: Product, column: Column) -> list[tuple[str, str]]:

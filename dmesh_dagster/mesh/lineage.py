@@ -26,20 +26,20 @@ class _Scope:
     aliases: dict[str, Value] = field(default_factory=dict)
     pivots: bool = False  # a name may then be that of a new column
 
-    def find(self, names: Sequence[str]) -> list[Value]:
-        """What a dotted name may be: a column, a field of one, or a whole row."""
-        for table, column in pairwise(names[:3]):
-            if table in self.tables:
-                return self.tables[table].named(column) or self.tables[table].guess(column)
+    def find(self, names: Sequence[str]) -> tuple[list[Value], Sequence[str]]:
+        """The columns or whole rows that a dotted name may start with, and the fields after."""
+        for at, (table, column) in enumerate(pairwise(names[:3])):
+            if relation := self.tables.get(table):
+                return relation.named(column) or relation.guess(column), names[at + 2 :]
         name = names[0]
         found = self.joined.named(name)
         if not found and name in self.aliases:
             found = [self.aliases[name], *self.joined.guess(name)]
         if not found and name in self.tables:
             found = [self.tables[name].row, *self.joined.guess(name)]
-        if found:
-            return found if len(names) == 1 else [Value.computed(found)]
-        return (self.outer.find(names) if self.outer else []) or self.joined.guess(name)
+        if not found and self.outer and (outside := self.outer.find(names))[0]:
+            return outside
+        return found or self.joined.guess(name), names[1:]
 
 
 class Trace:
@@ -75,6 +75,10 @@ class Trace:
             relation = self._relation(node.this, scope)
         elif isinstance(node, exp.Summarize):
             relation = Relation(unnamed=self._relation(node.this, scope).row)
+        elif isinstance(node, exp.Unnest) and len(node.expressions) == 1:
+            item = self._value(node.expressions[0], scope).inside("[]")
+            named = tuple((name.lower(), item) for name in node.alias_column_names[:1])
+            return Relation(named, unnamed=Value.computed([item]))
         else:
             parts = [part for part in node.iter_expressions() if part.arg_key != "joins"]
             relation = Relation(unnamed=Value.computed(self._value(part, scope) for part in parts))
@@ -200,6 +204,8 @@ class Trace:
             value = self._column(node, scope)
         elif isinstance(node, exp.Alias | exp.Paren) or _is_cast_to_text(node):
             value = self._value(node.this, scope)
+        elif step := _step_inside(node):
+            value = self._value(node.this, scope).inside(step)
         elif isinstance(node, exp.Query):
             value = self._relation(node, scope).row
         elif isinstance(node, exp.Star | exp.Column | exp.Columns | exp.PositionalColumn):
@@ -226,10 +232,11 @@ class Trace:
         return joined
 
     def _column(self, node: exp.Column, scope: _Scope) -> Value:
-        found = scope.find([part.name.lower() for part in node.parts])
+        found, fields = scope.find([part.name.lower() for part in node.parts])
         if not (found or scope.pivots or node.find_ancestor(exp.Comprehension, exp.Order)):
             self.unknown.setdefault(node.name, line_of(node))
-        return self._note(Value.either(found), node)
+        whole = self._note(Value.either(found), node)
+        return whole.inside("".join(f".{name}" for name in fields))
 
     def _note(self, value: Value, node: exp.Expr) -> Value:
         for origin in value.copied - self.named.keys():
@@ -243,6 +250,19 @@ def _shows_no_value(node: exp.Expr) -> bool:
     in_window = isinstance(node.parent, exp.Window) and node.arg_key != "this"
     counts = isinstance(node, exp.Count | exp.CountIf | exp.ApproxDistinct | exp.Exists)
     return is_null or in_window or counts or isinstance(node, exp.Where)
+
+
+def _step_inside(node: exp.Expr) -> str | None:
+    """Which part of `node.this` it takes, if that is written out."""
+    rest = [part for part in node.iter_expressions() if part is not node.this]
+    if isinstance(node, exp.Explode) and not rest:
+        return "[]"
+    if isinstance(node, exp.Dot | exp.Bracket | exp.StructExtract) and len(rest) == 1:
+        if isinstance(rest[0], exp.Identifier) or rest[0].is_string:
+            return f".{rest[0].name.lower()}"
+        if rest[0].is_number:
+            return "[]"
+    return None
 
 
 def _is_cast_to_text(node: exp.Expr) -> bool:

@@ -15,6 +15,8 @@ class Value:
     origins: frozenset[Origin] = frozenset()
     revealed: frozenset[Origin] = frozenset()  # those that are more than counted
     copied: frozenset[Origin] = frozenset()  # those that it equals, if it is only ever a copy
+    # The same for a part of nested columns. Their names go on with .field, or [] for an item.
+    nested: frozenset[Origin] = frozenset()
     filters: frozenset[exp.Expr] = frozenset()  # the WHERE conditions that its rows have met
     formula: exp.Expr | None = field(default=None, compare=False)  # if it is one expression's
 
@@ -28,17 +30,26 @@ class Value:
         if len(values) < 2:
             return values[0] if values else Value()
         return Value(
-            frozenset().union(*(value.origins for value in values)),
-            frozenset().union(*(value.revealed for value in values)),
-            frozenset().union(*(value.copied for value in values))
-            if all(value.copied for value in values)
-            else frozenset(),
-            frozenset.intersection(*(value.filters for value in values)),
+            origins=frozenset().union(*(value.origins for value in values)),
+            revealed=frozenset().union(*(value.revealed for value in values)),
+            copied=_if_all([value.copied for value in values]),
+            nested=_if_all([value.nested for value in values]),
+            filters=frozenset.intersection(*(value.filters for value in values)),
         )
 
     @staticmethod
     def computed(values: Iterable["Value"]) -> "Value":
-        return replace(Value.either(list(values)), copied=frozenset(), formula=None)
+        either = Value.either(list(values))
+        return Value(either.origins, either.revealed, filters=either.filters)
+
+    def inside(self, steps: str) -> "Value":
+        """A part of it, such as `.address.zip` or `[]`."""
+        nested = frozenset((table, name + steps) for table, name in self.copied | self.nested)
+        return replace(Value.computed([self]), nested=nested) if steps else self
+
+
+def _if_all(sets: Sequence[frozenset[Origin]]) -> frozenset[Origin]:
+    return frozenset().union(*sets) if all(sets) else frozenset()
 
 
 @dataclass(frozen=True)

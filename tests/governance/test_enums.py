@@ -8,12 +8,13 @@ from dmesh_dagster.mesh.lineage import Trace
 from dmesh_dagster.mesh.sql import parse_query
 
 ENUMS = {("d.s", "status"): ("A", "B", "C"), ("d.s", "tier"): (1, 2)}
+ENUMS |= {("d.s", path): ("A", "B") for path in ("pay.card.kind", "lines[].kind", "tags[]")}
 
 
 def uses(sql):
     if not sql.startswith(("select", "with")):
         sql = f"select {sql} from d.s"
-    tables = {"d.s": ("d.s", ["status", "tier", "cents"])}
+    tables = {"d.s": ("d.s", ["status", "tier", "cents", "pay", "lines", "tags"])}
     return EnumUses(Trace(parse_query(sql, Path("x.sql")), tables), ENUMS)
 
 
@@ -53,7 +54,18 @@ def uses(sql):
             "select case s when 'A' then 1 end from a",
             "B",
         ),
+        ("case pay.card.kind when 'A' then 1 end", "B"),
+        ("case s.pay.card.Kind when 'A' then 1 end", "B"),
+        ("case d.s.pay.card.kind when 'A' then 1 end", "B"),
+        ("case struct_extract(pay['card'], 'kind') when 'A' then 1 end", "B"),
+        ("case when lines[1].kind = 'A' then 1 when tags[-1] = 'B' then 2 end", "BA"),
+        ("select case lower(c.kind) when 'a' then 1 end from (select pay.card c from d.s)", "B"),
+        ("select case tag when 'A' then 1 end from (select unnest(tags) tag from d.s)", "B"),
+        ("select case line.kind when 'A' then 1 end from d.s, unnest(lines) u(line)", "B"),
         # Nothing is dropped in silence below.
+        ("case pay.card.kind when 'A' then 'a' else pay.card.kind end", ""),
+        ("case pay.card.bank when 'A' then 1 end", ""),
+        ("select case pay.card.kind when 'A' then 1 end from d.s where pay.card.kind = 'A'", ""),
         ("case when status not like 'A%' then 1 end", ""),
         ("case status when 'A' then 1 else fail('unknown') end", ""),
         ("case status when 'A' then 1 when 'B' then 2 when 'C' then null end", ""),
@@ -84,6 +96,7 @@ def test_the_values_that_a_case_has_no_branch_for(sql, dropped):
         ("case status when 'a' then 'X' when 'B' then 'Y' end", ["'a'"]),
         ("select 1 from d.s where status in ('A', 'Z') and tier <> 3", ["'Z'", "3"]),
         ("select 1 from (select status s from d.s) where s is distinct from 'Z'", ["'Z'"]),
+        ("pay.card.kind in ('A', 'Z')", ["'Z'"]),
         ("lower(status) = 'A'", ["'A'"]),
         ("lower(status) = 'a' and tier = 1.0 and tier = '2' and cents = 7", []),
         ("coalesce(status, 'none') = 'none'", []),

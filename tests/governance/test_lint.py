@@ -68,6 +68,15 @@ def test_what_could_not_be_judged_is_no_pass(mesh, dmesh):
     assert all(text in ran.out for text in ("? no-file-reads", "mrr_v1.sql:1: error"))
 
 
+def test_a_case_over_a_nested_enum_is_found(mesh, dmesh):
+    kind = column("Kind", enum=[{"value": "CARD"}, {"value": "CASH"}])
+    paid = column("paid", "array", items={"logicalType": "object", "properties": [kind]})
+    mesh.product("finance.orders_v1", [paid], csv="")
+    sql = "select case paid[1].kind when 'CARD' then 1 end as fee from finance.orders_v1"
+    mesh.product("finance.fees_v1", [column("fee", "integer")], sql=sql)
+    assert "finance.orders_v1.paid[].kind sends CASH to NULL" in dmesh("lint").out
+
+
 def test_a_broken_mesh_file_is_a_finding(mesh, dmesh):
     mesh.write("mesh.yaml", "name: [")
     ran = dmesh("lint", "--format", "json")

@@ -105,3 +105,18 @@ def test_shared_values_are_evidence_that_two_names_are_one_thing(mesh, dmesh):
     assert "cannot be compared" in dmesh("identity").out
     ok(mesh.publish("b.y_v1"))
     assert "they share 2, 66% of the smaller set" in dmesh("identity").out
+
+
+def test_shared_values_alone_find_two_names_for_one_key_but_not_two_counters(mesh, dmesh):
+    def publish_keys(key, names, count):
+        rows = "".join(f"sku-{n},{n},o{n}\n" for n in range(count))
+        mesh.files.product(key, list(map(column, names)), csv=f"{','.join(names)}\n{rows}")
+        ok(mesh.publish(key))
+
+    publish_keys("a.orders_v1", ["article_no", "line_id", "id"], 40)
+    publish_keys("b.returns_v1", ["part_code", "ticket_id", "order_id"], 25)
+    [found] = dmesh("identity", "--format", "json").json["conflicts"]
+    assert (found["id"], found["subject"]) == ("article_no~part_code", "b.returns_v1.part_code")
+    assert found["overlap"] == {"subject": 25, "other": 40, "shared": 25}
+    mesh.files.update("mesh.yaml", dismissed=[{"conflict": found["id"], "reason": "Known."}])
+    assert dmesh("identity", "--format", "json").json["conflicts"] == []

@@ -1,5 +1,7 @@
 """An erased person is nowhere in the mesh's home, and does not come back."""
 
+import json
+
 import duckdb
 import pytest
 
@@ -53,6 +55,49 @@ def test_a_person_goes_from_tables_versions_refusals_and_previews(held, dmesh):
     assert len(duckdb.read_parquet(str(refused.refused_rows))) == 1
     assert dmesh("rollback", mesh.VISITS, "--to", 1).code == 2
     assert "request 12" in dmesh("audit").out
+
+
+def test_past_reports_and_alerts_keep_only_the_values_that_others_hold(held, dmesh):
+    columns = [column("legacy_id", "integer"), column("city", enum=[{"value": "Oslo"}])]
+    rows = f"legacy_id,city\n{THEIR_KEY},Tromsø\n{THEIR_KEY},Bergen\n1,Bergen\n"
+    held.files.product("web.homes_v1", columns, csv=rows)
+    held.publish("web.homes_v1")
+    ok(held.map([(1, 1)]))
+    assert str(THEIR_KEY) in str(held.incidents()["coverage"].details)
+    ok(held.map([(1, 1), (2, THEIR_KEY)]))
+    quoting = {file.name for file in files_holding(held.home, "Tromsø", r"Troms\u00f8")}
+    assert {"alerts.log", "report.json"} <= quoting
+
+    assert dmesh("erase", held.id(2), *LOGGED).code == 0
+    assert files_holding(held.home, "Tromsø", r"Troms\u00f8", THEIR_KEY) == []
+    assert "'Bergen' (2) and (erased) (1)" in held.incidents()["refused"].details[0]
+    assert "'Bergen' (2) and ********* (1)" in (held.home / "alerts.log").read_text()
+
+
+def test_a_key_in_a_nested_column_is_found_also_in_a_row_that_does_not_fit(held, dmesh):
+    def load(*rows):
+        held.files.write("../calls.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+        return held.publish("web.calls_v1")
+
+    labelled = {"customProperties": [{"property": "entityKey", "value": "legacy_id"}]}
+    columns = [
+        column("host", "object", properties=[column("customer_id"), column("age", "integer")]),
+        column("guests", "array", items={"logicalType": "integer", **labelled}),
+    ]
+    held.files.product("web.calls_v1", columns, csv="")
+    held.files.edit("web/domain.yaml", "calls.csv", "calls.jsonl")
+    rows = [
+        {"host": {"customer_id": held.id(2).upper()}},
+        {"host": {"customer_id": held.id(1)}, "guests": [1, THEIR_KEY]},
+        {"guests": [1]},
+    ]
+    ok(load(*rows))
+    unfit = {"host": {"customer_id": held.id(2), "age": "old"}, "guests": []}
+    assert load(unfit, rows[2]).refused_rows
+    tables = dmesh("erase", held.id(2), *LOGGED, "--format", "json").json["tables"]
+    assert {"table": "web.calls_v1", "rows": 2, "old_versions": 0, "refused_rows": 1} in tables
+    assert ok(load(unfit, *rows)).rows == 1
+    assert files_holding(held.home, held.id(2), held.id(2).upper(), THEIR_KEY) == []
 
 
 def test_no_replay_or_preview_brings_them_back(held, dmesh, folder):
@@ -112,7 +157,7 @@ def test_an_erasure_that_fails_halfway_says_so_and_can_be_finished(held, dmesh, 
     assert files_holding(held.home, held.id(2), THEIR_KEY) == []
 
 
-def test_an_erasure_needs_a_name_a_reason_and_a_real_id(mesh, dmesh):
+def test_an_erasure_needs_a_reason_and_a_real_id(mesh, dmesh):
     assert "--dry-run" in dmesh("erase", mesh.id(2)).err
     assert "format is uuid" in dmesh("erase", "7", "--dry-run").err
     assert "Is the id right?" in dmesh("erase", mesh.id(2), "--dry-run").out

@@ -14,7 +14,10 @@ def test_an_ambiguous_key_is_refused_and_a_transform_leaves_the_erased_out(trino
     mesh.files.update("mesh.yaml", **trino.settings)
     sql = "select * from (values (1), (2)) as held(legacy_id)"
     mesh.files.product("web.held_v1", [column("legacy_id", "integer")], sql=sql)
+    guests = {"logicalType": "object", "properties": [column("legacy_id", "integer")]}
+    calls = "select [{'legacy_id': n}] as guests from (values (1), (2)) as held(n)"
+    mesh.files.product("web.calls_v1", [column("guests", "array", items=guests)], sql=calls)
     assert broken(mesh.map([(1, 1), (2, 1)])) == [("ambiguousKey", "legacy_id", 2)]
     ok(mesh.map([(1, 1), (2, 2)]))
     assert dmesh("erase", mesh.id(2), "--by", "privacy", "--reason", "request 1").code == 0
-    assert ok(mesh.publish("web.held_v1")).rows == 1
+    assert ok(mesh.publish("web.held_v1")).rows == ok(mesh.publish("web.calls_v1")).rows == 1

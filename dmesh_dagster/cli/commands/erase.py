@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dmesh_dagster.cli.options import (
+    ByOption,
     Format,
     FormatOption,
     MeshOption,
     NowOption,
     print_json,
+    read_by,
     read_now,
 )
 from dmesh_dagster.errors import DmeshError
@@ -29,7 +31,7 @@ def command(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would go, and change nothing.")
     ] = False,
-    by: Annotated[str, typer.Option(metavar="NAME", help="Who erases, for the audit log.")] = "",
+    by: ByOption = None,
     reason: Annotated[
         str,
         typer.Option(
@@ -40,7 +42,8 @@ def command(
     mesh: MeshOption = None,
     now: NowOption = None,
 ) -> None:
-    """Erase one person from tables, old versions, refused rows and previews, for good."""
+    """Erase one person from tables, old versions, refused rows, previews and reports."""
+    from dmesh_dagster.alerts.channels import ALERT_FILE
     from dmesh_dagster.alerts.monitor import after_run
     from dmesh_dagster.checks.render import printable
     from dmesh_dagster.mesh.locate import find_root
@@ -48,14 +51,14 @@ def command(
     from dmesh_dagster.pipeline.identity.finding import choose_entity
     from dmesh_dagster.pipeline.workspace import Workspace
 
-    if not dry_run and not (by.strip() and reason.strip()):
-        fix = "Give --by NAME and --reason TEXT, or look first with --dry-run."
+    if not dry_run and not reason.strip():
+        fix = "Give --reason TEXT, or look first with --dry-run."
         raise DmeshError("An erasure cannot be undone, and is logged.", fix=fix)
     moment = read_now(now)
     ws = Workspace.open(find_root(mesh), moment)
     erasure = plan_erasure(ws, choose_entity(ws.mesh, entity), id)
     if not dry_run:
-        erase(ws, erasure, by=by, reason=reason, now=moment)
+        erase(ws, erasure, ws.home / ALERT_FILE, by=read_by(by), reason=reason, now=moment)
         after_run(ws, moment)
     if format is Format.JSON:
         print_json(
@@ -79,14 +82,13 @@ def command(
 def _headline(erasure: "Erasure", dry_run: bool) -> str:
     whom = f"this {erasure.person.entity}"
     if dry_run:
-        return f"Dry run: nothing was changed. To erase {whom}, give --by and --reason instead."
+        return f"Dry run: nothing was changed. To erase {whom}, give --reason instead."
     if erasure.faults:
         return f"✗ Could not erase {whom} everywhere. Mend what is below, and run this again."
     return f"✓ Erased {whom}. Every later load leaves them out."
 
 
 def _details(erasure: "Erasure") -> Iterator[str]:
-
     person = erasure.person
     if person.erased_at:
         yield f"They were first erased on {person.erased_at:%Y-%m-%d}."

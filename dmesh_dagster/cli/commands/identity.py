@@ -19,11 +19,10 @@ def command(
 ) -> None:
     """Show each bridge's coverage, and columns that look alike. Exit 1 if coverage falls short."""
     from dmesh_dagster.checks.render import printable
-    from dmesh_dagster.governance.conflicts import conflicts
     from dmesh_dagster.mesh.entities import bridges
     from dmesh_dagster.mesh.locate import find_root
     from dmesh_dagster.pipeline.identity.coverage import measure_coverage
-    from dmesh_dagster.pipeline.identity.overlap import value_overlap
+    from dmesh_dagster.pipeline.identity.overlap import lookalikes
     from dmesh_dagster.pipeline.workspace import Workspace
 
     moment = read_now(now)
@@ -42,8 +41,7 @@ def command(
             mark = {"unknown": "?", "breached": "✗", "met": "✓"}[state]
             said = f"maps {found}" if found else f"has published no {space.name} yet"
             lines.append(f"{mark} {key} {said}")
-    for conflict in (each for each in conflicts(ws.mesh) if each.alike):
-        overlap = value_overlap(ws, conflict)
+    for conflict, overlap in lookalikes(ws):
         alike.append(
             {
                 "id": conflict.id,

@@ -3,6 +3,7 @@
 from dmesh_dagster.governance.policies import (
     boundaries,
     documentation,
+    enums,
     identity,
     ownership,
     privacy,
@@ -11,9 +12,10 @@ from dmesh_dagster.governance.policies import (
 )
 from dmesh_dagster.governance.policy import Policy
 
+_MODULES = (ownership, service, privacy, boundaries, enums, identity, documentation, semantics)
 POLICIES = {
     found.name: found
-    for module in (ownership, service, privacy, boundaries, identity, documentation, semantics)
+    for module in _MODULES
     for found in vars(module).values()
     if isinstance(found, Policy)
 }

@@ -1,4 +1,4 @@
-"""A transform reads only what its team may, and drops nothing by accident."""
+"""A transform reads only what its team may."""
 
 import os
 from collections.abc import Iterator
@@ -6,13 +6,9 @@ from pathlib import Path
 
 from dmesh_dagster.contracts.findings import Place
 from dmesh_dagster.contracts.suggest import closest, hint
-from dmesh_dagster.governance.enums import EnumUses
 from dmesh_dagster.governance.policy import Context, Miss, policy
 from dmesh_dagster.mesh.loading import dependency_place
-from dmesh_dagster.mesh.model import Mesh, Product, Read, SqlBuild
-from dmesh_dagster.mesh.origins import Origin
-from dmesh_dagster.mesh.sql import line_of
-from dmesh_dagster.phrases import listed
+from dmesh_dagster.mesh.model import Mesh, Product, Read
 
 
 @policy(
@@ -141,54 +137,3 @@ def registered_references(product: Product, context: Context) -> Iterator[Miss]:
                 f"{product.team} will not hear of changes to {key}, which this points at. "
                 f"Add it to `consumes` in teams/{product.team}.yaml.",
             )
-
-
-def _enum_uses(product: Product, mesh: Mesh) -> Iterator[tuple[SqlBuild, EnumUses]]:
-    inputs = filter(None, map(mesh.declared, product.inputs))
-    enums = {(p.key, c.name): c.enum.values for p in inputs for c in p.table.columns if c.enum}
-    if enums and isinstance(product.build, SqlBuild) and product.build.trace:
-        yield product.build, EnumUses(product.build.trace, enums)
-
-
-def _named(origins: frozenset[Origin]) -> str:
-    return " and ".join(sorted(".".join(origin) for origin in origins))
-
-
-def _is_sensitive(origins: frozenset[Origin], mesh: Mesh) -> bool:
-    columns = (p.table.column(name) for key, name in origins if (p := mesh.declared(key)))
-    return any(column and column.sensitive for column in columns)
-
-
-@policy(
-    "silent-drop",
-    "warn",
-    "A CASE over a contracted enum has a branch for every value.",
-    of_build=True,
-)
-def silent_drop(product: Product, context: Context) -> Iterator[Miss]:
-    for build, uses in _enum_uses(product, context.mesh):
-        for drop in uses.drops():
-            hidden = _is_sensitive(drop.origins, context.mesh)
-            values = f"{len(drop.values)} of its values" if hidden else listed(drop.values, 30)
-            yield Miss(
-                Place(build.file, line_of(drop.case)),
-                f"This CASE over {_named(drop.origins)} sends {values} to "
-                f"{'NULL' if drop.to_null else 'its catch-all'}. Give each value a branch, and "
-                "end with `ELSE error('…')` to fail on anything else.",
-            )
-
-
-@policy(
-    "enum-literal",
-    "warn",
-    "Its SQL compares a contracted enum only with values that it has.",
-    of_build=True,
-)
-def enum_literal(product: Product, context: Context) -> Iterator[Miss]:
-    for build, uses in _enum_uses(product, context.mesh):
-        for stray in uses.strays():
-            never = f"{stray.literal.sql()}. {hint(stray.literal.name, stray.allowed)}"
-            if _is_sensitive(stray.origins, context.mesh):
-                never = "the value on this line. Use one that its contract lists."
-            place = Place(build.file, line_of(stray.literal))
-            yield Miss(place, f"{_named(stray.origins)} is never {never}")

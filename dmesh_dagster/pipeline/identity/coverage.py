@@ -11,7 +11,7 @@ from dmesh_dagster.engines.duckdb import explained, one_row
 from dmesh_dagster.engines.sql import quote_name, quote_text
 from dmesh_dagster.mesh.entities import Bridge, KeySpace, bridges
 from dmesh_dagster.pipeline import serving
-from dmesh_dagster.pipeline.identity.traces import erased_digests, key_trace, matching
+from dmesh_dagster.pipeline.identity.traces import any_of, erased_digests, key_trace
 from dmesh_dagster.pipeline.runner import LocalRunner
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state import identity
@@ -138,7 +138,7 @@ def _measure(
         # An erasure that is under way must not put its keys into an incident.
         erased = erased_digests(ws, LocalRunner(con, file.parent))
         key = key_trace(bridge.entity, space.name, "key")
-        gone = matching([key.digest()], erased) if erased else "false"
+        gone = any_of([key.among(erased)]) if erased else "false"
         con.execute(
             "CREATE TEMP TABLE used AS SELECT key, used_in, count(*) AS rows"
             f" FROM ({held}) WHERE key IS NOT NULL AND NOT {gone} GROUP BY ALL;"

@@ -1,4 +1,4 @@
-"""Erases one person from tables, old versions, refused rows and previews.
+"""Erases one person from tables, old versions, refused rows, previews and past reports.
 
 Their keys are recorded first. From then on no load lets them back in, and an erasure that is cut
 short can simply be run again.
@@ -6,6 +6,7 @@ short can simply be run again.
 
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -24,6 +25,7 @@ from dmesh_dagster.pipeline.identity.finding import (
     refused_files,
     stored_tables,
 )
+from dmesh_dagster.pipeline.identity.quotations import erase_quotations
 from dmesh_dagster.pipeline.operations.deletion import delete_rows
 from dmesh_dagster.pipeline.outcome import Result
 from dmesh_dagster.pipeline.publish import publish
@@ -34,9 +36,8 @@ from dmesh_dagster.storage.state.identity import erased_keys
 from dmesh_dagster.storage.state.schema import insert_new
 from dmesh_dagster.storage.versions import VERSION
 
-_REASON = (
-    "a person was erased"  # a person's own reason could name them, and this one is shown widely
-)
+# The reason that was given could name the person, and this one is shown widely.
+_REASON = "a person was erased"
 
 
 @dataclass
@@ -54,12 +55,8 @@ def plan_erasure(ws: Workspace, entity: str, id: str) -> Erasure:
     tables = stored_tables(ws, entity)
     person = find_person(ws, entity, id, tables)
     # After an earlier erasure, nothing shows any longer which tables they were in.
-    held = (
-        tables
-        if person.erased_at
-        else [t for t in tables if t.key in {h.table for h in person.holdings}]
-    )
-    reached = {later for table in held for later in downstream(ws.mesh, table.key)}
+    held = [t.key for t in tables] if person.erased_at else [h.table for h in person.holdings]
+    reached = {later for key in held for later in downstream(ws.mesh, key)}
     reached -= {table.key for table in tables}
     derived = [
         p for key, p in ws.mesh.products.items() if key in reached and p.inputs and ws.version(key)
@@ -75,7 +72,9 @@ def plan_erasure(ws: Workspace, entity: str, id: str) -> Erasure:
     return erasure
 
 
-def erase(ws: Workspace, erasure: Erasure, *, by: str, reason: str, now: datetime) -> None:
+def erase(
+    ws: Workspace, erasure: Erasure, alert_file: Path, *, by: str, reason: str, now: datetime
+) -> None:
     """A table that fails stops no other, and is added to the erasure's faults."""
     person = erasure.person
     with ws.state.begin() as connection:
@@ -88,18 +87,27 @@ def erase(ws: Workspace, erasure: Erasure, *, by: str, reason: str, now: datetim
         )
     for preview in _previews(ws):
         shutil.rmtree(preview)
-    steps: list[Stored | Product] = [*erasure.tables, *erasure.rebuilt]
-    for step in steps:
-        try:
-            if isinstance(step, Stored):
-                _erase_from(ws, person, step, now)
-            else:
-                erasure.faults += _rebuild(ws, step, now)
-        except (DmeshError, OSError) as error:
-            erasure.faults.append(f"{step.key}: {error}")
+    for table in erasure.tables:
+        with _noting_faults(erasure, table.key):
+            _erase_from(ws, person, table, now)
+    for product in erasure.rebuilt:
+        with _noting_faults(erasure, product.key):
+            erasure.faults += _rebuild(ws, product, now)
+    with _noting_faults(erasure, "Past reports"):
+        searched = {table.key for table in erasure.tables}
+        derived = {later for key in searched for later in downstream(ws.mesh, key)}
+        erase_quotations(ws, person, sorted(searched | derived), alert_file)
     with ws.state.begin() as connection:
         details = {"by": by, "complete": not erasure.faults}
         audit.append(connection, "erasure-end", person.entity, details, now)
+
+
+@contextmanager
+def _noting_faults(erasure: Erasure, subject: str) -> Iterator[None]:
+    try:
+        yield
+    except (DmeshError, OSError) as error:
+        erasure.faults.append(f"{subject}: {error}")
 
 
 def _previews(ws: Workspace) -> list[Path]:
@@ -117,10 +125,8 @@ def _erase_from(ws: Workspace, person: Person, table: Stored, now: datetime) -> 
         explained("Cannot erase refused rows"),
     ):
         for file in refused_files(ws, table.key):
-            theirs, rest = (
-                refused_condition(con, person, table.traces, file),
-                file.with_suffix(".rest"),
-            )
+            theirs = refused_condition(con, person, table.traces, file)
+            rest = file.with_suffix(".rest")
             con.execute(
                 f"COPY (FROM {parquet_relation([file])} WHERE NOT {theirs})"
                 f" TO {quote_text(str(rest))} (FORMAT parquet)"

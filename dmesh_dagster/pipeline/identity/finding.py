@@ -20,9 +20,10 @@ from dmesh_dagster.pipeline.identity.traces import (
     UUID,
     Link,
     Trace,
+    any_of,
+    digest_of,
     key_trace,
     links_of,
-    matching,
     traces_of,
 )
 from dmesh_dagster.pipeline.workspace import Workspace
@@ -52,8 +53,8 @@ class Person:
     dangling: dict[str, int] = field(default_factory=dict)  # others' rows that point at theirs
 
     def condition(self, traces: Iterable[Trace]) -> str:
-        keys = (trace.digest() for trace in traces)
-        return matching(keys, f"({', '.join(map(quote_text, sorted(self.keys)))})")
+        digests = f"({', '.join(map(quote_text, sorted(self.keys)))})"
+        return any_of(trace.among(digests) for trace in traces)
 
 
 @dataclass(frozen=True)
@@ -121,12 +122,11 @@ def find_person(ws: Workspace, entity: str, id: str, tables: list[Stored]) -> Pe
     settings = ws.mesh.settings.entities[entity]
     canonical = key_trace(entity, settings.id, settings.id)
     links = {p.key: list(links_of(ws.mesh, p)) for p in ws.mesh.all_declared()}
+    given = _as_stored(id, entity, settings.format)
+    person = _known(ws, entity, digest_of(entity, settings.id, given))
+    bridge = next((each for each in tables if each.key == settings.bridge), None)
     with ws.connect(tables=()) as con, explained("Cannot search the tables"):
-        given = quote_text(_as_stored(id, entity, settings.format))
-        person = _known(ws, entity, one_row(con, f"SELECT {canonical.digest(lambda _: given)}")[0])
-        for bridge in (
-            each for each in tables if each.key == settings.bridge and each.has(canonical)
-        ):
+        if bridge and bridge.has(canonical):
             for key in settings.keys:
                 _learn(con, person, bridge, [canonical], key_trace(entity, key, key))
         for table in tables:

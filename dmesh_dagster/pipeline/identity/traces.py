@@ -3,6 +3,9 @@
 A key is known by its digest, which also covers the name of its key space.
 """
 
+import hashlib
+import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -11,7 +14,7 @@ from sqlalchemy import select
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.sql import quote_name, quote_text
-from dmesh_dagster.mesh.entities import KEY_PROPERTY, KeyColumn, key_columns
+from dmesh_dagster.mesh.entities import Each, KeyColumn, Steps, key_columns, named_keys
 from dmesh_dagster.mesh.model import Mesh, Product
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.runner import Runner
@@ -27,6 +30,7 @@ UUID = "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 class Trace:
     space: str
     columns: tuple[str, ...]
+    steps: Steps = ()  # to a key that is nested in the one column
 
     def digest(self, value_of: Callable[[str], str] = quote_name, *, trino: bool = False) -> str:
         """SQL, which is NULL when any of the columns is."""
@@ -35,6 +39,42 @@ class Trace:
         folded = (f"if(regexp_extract({t}, '{UUID}') = {t}, lower({t}), {t})" for t in texts)
         whole = " || chr(31) || ".join((quote_text(self.space), *folded))
         return f"lower(to_hex(sha256(to_utf8({whole}))))" if trino else f"sha256({whole})"
+
+    def among(
+        self, digests: str, value_of: Callable[[str], str] = quote_name, *, trino: bool = False
+    ) -> str:
+        """SQL for whether a row holds one of the `digests`, which can follow IN."""
+        if not self.steps:
+            return f"{self.digest(value_of, trino=trino)} IN {digests}"
+        column, digest = value_of(self.columns[0]), self.digest(lambda _: "_key", trino=trino)
+        if trino:
+            keys = f"transform({_trino_list(column, self.steps)}, _key -> {digest})"
+            return f"arrays_overlap({keys}, (SELECT array_agg(key) FROM {digests}))"
+        keys = _duckdb_list(column, self.steps)
+        return f"EXISTS (SELECT 1 FROM unnest({keys}) _keys(_key) WHERE {digest} IN {digests})"
+
+
+def _duckdb_list(column: str, steps: Steps) -> str:
+    """Through JSON, which also reads a refused row whose column did not fit its type."""
+    wildcards = {Each.ITEM: "[*]", Each.VALUE: ".*"}
+    path = (wildcards[s] if isinstance(s, Each) else f".{_json_name(s)}" for s in steps)
+    wrapped = f"to_json([TRY_CAST({column} AS JSON)])"  # with a wildcard, the result is a list
+    return f"json_extract_string({wrapped}, {quote_text('$[*]' + ''.join(path))})"
+
+
+def _json_name(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False)
+
+
+def _trino_list(column: str, steps: Steps) -> str:
+    found = f"ARRAY[{column}]"
+    for step in steps:
+        if isinstance(step, Each):
+            inner = "map_values(_part)" if step is Each.VALUE else "_part"
+            found = f"flatten(transform({found}, _part -> {inner}))"
+        else:
+            found = f"transform({found}, _part -> _part.{quote_name(step)})"
+    return found
 
 
 @dataclass(frozen=True)
@@ -47,8 +87,14 @@ class Link:
     owned: bool  # the row cannot be without its target, so it goes when that does
 
 
-def key_trace(entity: str, key: str, column: str) -> Trace:
-    return Trace(f"{entity}.{key}", (column,))
+def key_trace(entity: str, key: str, column: str, steps: Steps = ()) -> Trace:
+    return Trace(f"{entity}.{key}", (column,), steps)
+
+
+def digest_of(entity: str, key: str, value: str) -> str:
+    """What `key_trace(…).digest()` gives in SQL."""
+    folded = value.lower() if re.fullmatch(UUID, value) else value
+    return hashlib.sha256(f"{entity}.{key}\x1f{folded}".encode(errors="replace")).hexdigest()
 
 
 def links_of(mesh: Mesh, product: Product) -> Iterator[Link]:
@@ -71,23 +117,18 @@ def traces_of(
     entity: str | None = None,
 ) -> list[Trace]:
     """`known` is `key_columns(mesh)`. A table whose contract is gone is traced by its names."""
-    if mesh.declared(product.key):
-        keys = [(use.entity, use.key, use.column) for use in known.get(product.key, ())]
-    else:
-        keys = [
-            (name, key, column.name)
-            for name, settings in mesh.settings.entities.items()
-            for key in (settings.id, *settings.keys)
-            for column in product.table.columns
-            if str(column.custom.get(KEY_PROPERTY, column.name)).lower() == key.lower()
-        ]
-    own = [key_trace(*each) for each in keys if entity in (None, each[0])]
-    return own + [link.ours for link in links_of(mesh, product) if link.owned]
+    keys = [*((use, ()) for use in known.get(product.key, ())), *named_keys(mesh, product.table)]
+    own = (
+        key_trace(use.entity, use.key, use.column, steps)
+        for use, steps in keys
+        if entity in (None, use.entity)
+    )
+    return [*dict.fromkeys(own), *(link.ours for link in links_of(mesh, product) if link.owned)]
 
 
-def matching(keys: Iterable[str], digests: str) -> str:
-    """Whether any of a row's digests is among `digests`, which can follow IN. It is never NULL."""
-    return f"({' OR '.join(f'coalesce({key} IN {digests}, false)' for key in keys) or 'false'})"
+def any_of(conditions: Iterable[str]) -> str:
+    """It is never NULL."""
+    return f"({' OR '.join(f'coalesce({each}, false)' for each in conditions) or 'false'})"
 
 
 def erased_digests(ws: Workspace, runner: Runner) -> str | None:
@@ -110,10 +151,17 @@ def without_erased(load: Load, batch: Batch) -> Batch:
     if erased is None:
         return batch
 
+    in_cluster = load.runner.engine is not load.con
+
     def text(column: str) -> str:
         field = batch.fields[column]
         return f"coalesce(CAST({field.value} AS VARCHAR), CAST({field.raw} AS VARCHAR))"
 
-    in_cluster = load.runner.engine is not load.con
-    keys = (trace.digest(text, trino=in_cluster) for trace in traces)
-    return leave_out(load, batch, f"NOT {matching(keys, erased)}", "of erased people")
+    def nested(column: str) -> str:
+        field = batch.fields[column]
+        if in_cluster:
+            return field.value
+        return f"coalesce(to_json({field.value}), TRY_CAST({field.raw} AS JSON))"
+
+    theirs = (t.among(erased, nested if t.steps else text, trino=in_cluster) for t in traces)
+    return leave_out(load, batch, f"NOT {any_of(theirs)}", "of erased people")
