@@ -1,5 +1,6 @@
 """Stopping work that overruns, wherever it is waiting: in a database, a process or a pause."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -38,7 +39,9 @@ class _Limit:
 _current: ContextVar[_Limit | None] = ContextVar("time_limit", default=None)
 
 
-def within(length: timedelta, work: Callable[[], _T], stop: Callable[[], object]) -> _T:
+def within(
+    length: timedelta, work: Callable[[], _T], stop: Callable[[], object] = lambda: None
+) -> _T:
     """Runs `work` in a thread. If it overruns, calls `stop` and those of `stopped_by`."""
     limit = _Limit(length, [stop])
     results: list[_T] = []
@@ -58,14 +61,22 @@ def within(length: timedelta, work: Callable[[], _T], stop: Callable[[], object]
     finally:  # also on Ctrl-C
         if overran := thread.is_alive():
             limit.passed.set()
-            for each in list(limit.stops):
-                each()
-            thread.join(_SECONDS_TO_STOP)
+            _stop(thread, list(limit.stops))
     if overran:
         raise OutOfTime(length, still_running=thread.is_alive())
     if errors:
         raise errors[0]
     return results[0]
+
+
+def _stop(working: Thread, stops: list[Callable[[], object]]) -> None:
+    """Each in a thread of its own, as cancelling on a server that has gone silent can block."""
+    deadline = time.monotonic() + _SECONDS_TO_STOP
+    stopping = [Thread(target=stop, daemon=True) for stop in stops]
+    for thread in stopping:
+        thread.start()
+    for thread in (*stopping, working):
+        thread.join(max(deadline - time.monotonic(), 0))
 
 
 @contextmanager

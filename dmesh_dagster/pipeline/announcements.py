@@ -5,23 +5,23 @@ from sqlalchemy import Connection
 from dmesh_dagster.phrases import count_of, listed
 from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.storage.state.announcements import announcements
-from dmesh_dagster.storage.versions import Version
+from dmesh_dagster.storage.versions import DEGRADED, Version
 
 _MOST_PERIODS = 10
 
 
 def announce(connection: Connection, version: Version) -> None:
     messages = {}
-    reason = f" Reason: {version.reason}" if version.reason else ""
     if version.action == "rollback":
+        why = f": {version.reason.rstrip('.')}" if version.reason else ""
         messages["was rolled back"] = (
             f"It holds the {count_of(version.rows, 'row')} published at "
             f"{show_time(version.published_at)} again. "
-            f"Figures read since then may change.{reason}"
+            f"Figures read since then may change. {version.by} rolled it back{why}."
         )
     if version.action == "release":
         messages["was released with known faults"] = (
-            f"{version.marks['degraded']} It shows as degraded until its next clean load."
+            f"{version.marks[DEGRADED]} It shows as degraded until its next clean load."
         )
     if periods := version.restated:
         messages["was restated"] = (

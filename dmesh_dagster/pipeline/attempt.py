@@ -1,21 +1,22 @@
-"""Around a load: whether it may start, and the record of how it ended."""
+"""Around a load: taking the table's lock, and recording how the load ended."""
 
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
+from typing import Any, Self
 
 from sqlalchemy.exc import DBAPIError
 
 from dmesh_dagster.checks.report import Report
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.errors import DmeshError
-from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline import hooks
 from dmesh_dagster.pipeline.commits import Writer, end_load, settle, writing
 from dmesh_dagster.pipeline.load import Load, LoadFailure
 from dmesh_dagster.pipeline.operations.compaction import compact
 from dmesh_dagster.pipeline.outcome import Fault, Outcome, Result
+from dmesh_dagster.pipeline.readiness import obstacle
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.faults import STORAGE_ERRORS, describe
 from dmesh_dagster.storage.state import attempts, audit
@@ -33,11 +34,20 @@ class Attempt:
     partition: str | None = None
     progress: Callable[[str], None] = lambda step: None
 
+    @classmethod
+    def starting(cls, ws: Workspace, key: str, now: datetime | None, **fields: Any) -> Self:
+        """`now` stops the clock."""
+
+        def clock() -> datetime:
+            return (now or datetime.now(UTC)).astimezone(UTC)
+
+        return cls(ws=ws, key=key, started_at=clock(), clock=clock, **fields)
+
     def run(self, steps: Callable[[Load], Outcome]) -> Outcome:
         """Runs the steps with the table locked. Whatever happens, one attempt is recorded."""
-        if obstacle := self._obstacle():
-            return self.record(obstacle)
-        timeout, outcome = self.ws.mesh.products[self.key].settings.timeout, None
+        if stopped := obstacle(self.ws, self.key):
+            return self.record(stopped)
+        timeout, recorded = self.ws.mesh.products[self.key].settings.timeout, None
         try:
             with writing(
                 self.ws,
@@ -49,14 +59,15 @@ class Attempt:
                 partition=self.partition,
             ) as writer:
                 outcome = self._carry_out(writer, steps)
-                if outcome.result is not Result.PUBLISHED:  # a commit records itself
-                    self.record(outcome, ends_load=True)
+                committed = outcome.result is Result.PUBLISHED  # a commit records itself
+                recorded = outcome if committed else self.record(outcome, ends_load=True)
         except STORAGE_ERRORS as error:
-            if outcome and outcome.result is Result.PUBLISHED:
-                # Only the views are behind, and the next command tries them again.
-                return replace(outcome, error=describe(error))
-            return self.record(self._failure(error))
-        return outcome
+            if recorded is None:
+                return self.record(self._failure(error))
+            # Only the views or the staging folder are left, which the next writer tries again.
+            errors = filter(None, (recorded.error, describe(error)))
+            return replace(recorded, error="\n".join(errors))
+        return recorded
 
     def _carry_out(self, writer: Writer, steps: Callable[[Load], Outcome]) -> Outcome:
         before = writer.previous.version.origin if writer.previous else None
@@ -118,22 +129,29 @@ class Attempt:
             raise DmeshError(f"{self.key} was not published. {describe(error)}") from None
         return outcome
 
+    def record_once(self, outcome: Outcome) -> Outcome:
+        """Unless its run has already recorded one for the table."""
+        with self.ws.state.connect() as connection:
+            recorded = attempts.of_run(connection, self.run_id) if self.run_id else []
+        known = any(row.table_name == self.key for row in recorded)
+        return outcome if known else self.record(outcome)
+
     def _failure(self, error: Exception) -> Outcome:
         fault = error.fault if isinstance(error, LoadFailure) else Fault.PLATFORM
-        return Outcome(table=self.key, result=Result.FAILED, error=describe(error), fault=fault)
+        message = describe(error)
+        if fault is not Fault.SOURCE and (missing := self._missing_files()):
+            fault, message = Fault.PLATFORM, missing
+        return Outcome(table=self.key, result=Result.FAILED, error=message, fault=fault)
 
-    def _obstacle(self) -> Outcome | None:
-        if entry := self.ws.mesh.unregistered.get(self.key):
-            errors = "\n".join(f"{each.place}: {each.message}" for each in entry.errors)
-            return Outcome(table=self.key, result=Result.FAILED, error=errors, fault=Fault.CONTRACT)
-        product = self.ws.require(self.key)
-        if product.build is None:
-            raise DmeshError(f"dmesh does not build {self.key}, so there is nothing to run.")
-        reasons = ((key, _why_not_ready(self.ws, key)) for key in product.inputs)
-        for key, reason in (*reasons, *_missing_targets(self.ws, product)):
-            if reason:
-                return held_back(self.key, key, reason)
-        return None
+    def _missing_files(self) -> str | None:
+        """Each engine and store words that fault in its own way, and none names the table."""
+        product = self.ws.mesh.products[self.key]
+        read = {*product.inputs, *product.references.values()} - {self.key}
+        own = [] if product.settings.mode == "replace" else [self.key]
+        try:
+            return self.ws.missing_files([*sorted(read), *own])
+        except STORAGE_ERRORS:  # then the store is down, which the first error says
+            return None
 
 
 def published(ws: Workspace, key: str) -> Outcome:
@@ -149,40 +167,6 @@ def published(ws: Workspace, key: str) -> Outcome:
         snapshot_id=row.snapshot_id,
         rows=row.rows,
     )
-
-
-def held_back(key: str, held_by: str, reason: str) -> Outcome:
-    error = f"Held back, as {held_by} {reason}."
-    return Outcome(table=key, result=Result.SKIPPED, error=error, held_by=held_by)
-
-
-def _why_not_ready(ws: Workspace, key: str) -> str | None:
-    if key not in ws.mesh.products:
-        return "is not registered"
-    with ws.state.connect() as connection:
-        last = attempts.latest(connection, key)
-    version = ws.version(key)
-    if last and last.result != Result.PUBLISHED:
-        # A rollback since then is the owner's word that what it restored is fit to use.
-        restored = version and version.action == "rollback"
-        if not (version and restored and version.committed_at >= last.finished_at):
-            return "failed" if last.result == Result.FAILED else f"was {last.result}"
-    return None if version else "has not been published"
-
-
-def _missing_targets(ws: Workspace, product: Product) -> list[tuple[str, str]]:
-    """A blocking relationship must not go unchecked for want of a first version of its target."""
-    mesh, links = ws.mesh, product.table.relationships
-    blocking = (
-        key for at, key in product.references.items() if links[at].severity is Severity.ERROR
-    )
-    built = (
-        key
-        for key in blocking
-        if key in mesh.unregistered or (key in mesh.products and mesh.products[key].build)
-    )
-    reason = "has not been published, and a relationship points at it"
-    return [(key, reason) for key in built if key != product.key and ws.version(key) is None]
 
 
 def _broken(report: Report) -> dict[str, object]:

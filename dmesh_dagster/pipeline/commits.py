@@ -16,7 +16,7 @@ from uuid import uuid4
 
 from sqlalchemy import Connection, Row, select
 
-from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.pipeline.announcements import announce
 from dmesh_dagster.pipeline.outcome import Fault, Result
 from dmesh_dagster.pipeline.trino_access import write_rules
@@ -36,16 +36,8 @@ if TYPE_CHECKING:
     from dmesh_dagster.storage.tables import StoredTable
 
 _LOADS = ("load", "release")
-_LOGGED = {
-    "number",
-    "snapshot_id",
-    "rows",
-    "contract_version",
-    "run_id",
-    "marks",
-    "restated",
-    "reason",
-}
+_OF_ONE_COMMIT = {"run_id", "restated", "restores", "by", "reason"}
+_LOGGED = {"number", "snapshot_id", "rows", "contract_version", "marks", *_OF_ONE_COMMIT}
 _KILLED = "The process ended before this load did, so nothing was published. Run it again."
 
 
@@ -62,8 +54,8 @@ class Writer:
     def next_version(self, base: Version | None, **fields: Any) -> Version:
         """The version to commit: `base` with these fields changed."""
         number = self.previous.version.number + 1 if self.previous else 1
-        fresh = {"number": number, "snapshot_id": randbits(63), "run_id": None, "reason": None}
-        return Version(**{**dict(base or ()), **fresh, "restated": (), **fields})
+        inherited = base.model_dump(exclude=_OF_ONE_COMMIT) if base else {}
+        return Version(**{**inherited, "number": number, "snapshot_id": randbits(63), **fields})
 
     def commit(
         self, version: Version, contract: str, layout: "Layout", files: Sequence["DataFile"]
@@ -102,9 +94,11 @@ def writing(
             scratch.mkdir(mode=0o700, parents=True)
             yield Writer(ws, table, ws.publication(key), scratch, confirm)
         finally:
-            _clear_staging(ws, key)
+            leftover = _clear_staging(ws, key)
         _end_work(ws, key)
         ws.refresh_views([key])
+        if leftover:
+            raise leftover
 
 
 def settle(ws: Workspace, table: "StoredTable") -> bool:
@@ -162,7 +156,7 @@ def finish_abandoned(ws: Workspace, now: datetime) -> None:
 def _recover(ws: Workspace, key: str, now: datetime) -> "StoredTable":
     table = ws.tables.open(key)
     settle(ws, table)
-    _clear_staging(ws, key)
+    _clear_staging(ws, key)  # what stays is tried again, and reported, by the next writer
     _record_crash(ws, key, _KILLED, now)
     _end_work(ws, key)
     return table
@@ -204,12 +198,22 @@ def _record_publication(connection: Connection, version: Version, work: Row[Any]
     )
 
 
-def _clear_staging(ws: Workspace, key: str) -> None:
-    shutil.rmtree(_staging(ws, key), ignore_errors=True)
-    if ws.trino:
-        from dmesh_dagster.storage.staging import Staging
+def _clear_staging(ws: Workspace, key: str) -> DmeshError | None:
+    """Returns its fault, which must not undo or hide the work that went before it."""
+    try:
+        if (folder := _staging(ws, key)).exists():
+            shutil.rmtree(folder)
+        if ws.trino:
+            from dmesh_dagster.storage.staging import Staging
 
-        Staging(ws.tables, key).clear()
+            Staging(ws.tables, key).clear()
+    except STORAGE_ERRORS as error:
+        return DmeshError(
+            f"Staged rows of {key} could not be deleted afterwards: {describe(error)}.",
+            fix=f"They can be sensitive. Mend that in {location(_staging(ws, key))}, "
+            "and run `dmesh maintain`.",
+        )
+    return None
 
 
 def _staging(ws: Workspace, key: str) -> Path:

@@ -13,6 +13,7 @@ from dmesh_dagster.pipeline.identity.traces import without_erased
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.steps.existing import retyping_faults
 from dmesh_dagster.pipeline.steps.selection import newest_changes, within_retention, within_window
+from dmesh_dagster.pipeline.steps.tombstones import after_deletions
 from dmesh_dagster.pipeline.workspace import Workspace
 
 # Choose the contract to publish under, where today's is not yet in force.
@@ -29,6 +30,7 @@ GUARDS: tuple[Callable[[Load], Iterable[Violation]], ...] = (
 FILTERS: tuple[Callable[[Load, Batch], Batch], ...] = (
     within_window,
     newest_changes,
+    after_deletions,
     within_retention,
     without_erased,
 )

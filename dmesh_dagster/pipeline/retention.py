@@ -5,13 +5,14 @@ from datetime import datetime, timedelta
 
 from duckdb import DuckDBPyConnection
 
-from dmesh_dagster.engines.duckdb import explained, one_row
+from dmesh_dagster.engines.duckdb import explained
 from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.mesh.modes import TIMES, period_column
+from dmesh_dagster.mesh.reconciling import moment_sql
+from dmesh_dagster.pipeline.cluster.runner import runner_for
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.versions import INGESTED_AT
-from dmesh_dagster.storage.views import stored_rows
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,9 @@ class Retention:
     column: str  # that gives a row's age
     duration: timedelta
 
-    def lapsed(self, now: datetime, value: str | None = None) -> str:
-        """The SQL condition on a row that is too old."""
-        return f"{value or quote_name(self.column)} < TIMESTAMPTZ '{now - self.duration}'"
+    def lapsed(self, now: datetime) -> str:
+        """The condition on a row that is too old, in the SQL of either engine."""
+        return f"{quote_name(self.column)} < {moment_sql(now - self.duration)}"
 
 
 def retention_of(product: Product) -> Retention | None:
@@ -44,6 +45,8 @@ def rows_past_retention(
         return 0
     if all(column.name != retention.column for column in publication.contents.columns):
         return 0  # it comes with the next load
-    rows = stored_rows(publication.contents)
-    with explained(f"Cannot read {product.key}"):
-        return int(one_row(con, f"SELECT count(*) FROM {rows} WHERE {retention.lapsed(now)}")[0])
+    runner = runner_for(ws, product.key, con.cursor(), ws.home)
+    with runner.engine, explained(f"Cannot read {product.key}"):
+        rows = runner.stored(publication)
+        [(count,)] = runner.rows(f"SELECT count(*) FROM {rows} WHERE {retention.lapsed(now)}")
+    return int(count)

@@ -49,8 +49,13 @@ class Workspace:
     def open(
         cls, root: Path, now: datetime, engine: EngineSettings = _DEFAULT_ENGINE
     ) -> "Workspace":
+        return replace(cls.as_found(root, now), engine=engine).reconciled(now)
+
+    @classmethod
+    def as_found(cls, root: Path, now: datetime) -> "Workspace":
+        """Not reconciled, for the commands that mend a home which cannot be."""
         mesh = open_mesh(root, now)
-        return cls(mesh, home_of(mesh.root).resolve(), engine).reconciled(now)
+        return cls(mesh, home_of(mesh.root).resolve())
 
     def reconciled(self, now: datetime) -> "Workspace":
         """Brings state and views up to the tables, as a crash may have left them behind."""
@@ -114,6 +119,11 @@ class Workspace:
         weakref.finalize(self, catalog.close)
         return Tables(catalog, warehouse)
 
+    def close(self) -> None:
+        """Lets go of its databases now, and not when it is collected."""
+        self.tables.catalog.close()
+        self.state.dispose()
+
     def versions(self, keys: Collection[str] | None = None) -> dict[str, Version]:
         """The current version of each published table."""
         with self.state.connect() as connection:
@@ -147,6 +157,17 @@ class Workspace:
         """The published rows with nothing masked, as SQL that can follow FROM."""
         publication = self.publication(key)
         return views.declared_rows(publication.contents) if publication else None
+
+    def missing_files(self, keys: Iterable[str]) -> str | None:
+        """What to say of the first of these tables that has lost a file, on disk or in S3."""
+        from dmesh_dagster.storage.folders import absent
+
+        for publication in filter(None, map(self.publication, keys)):
+            contents = publication.contents
+            if absent(self.tables.io, [*contents.files, *filter(None, [contents.tombstones])]):
+                key = publication.version.table
+                return f"Data files of {key} are missing. Restore them, then run `dmesh repair`."
+        return None
 
     def connect(
         self,

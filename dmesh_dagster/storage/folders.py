@@ -1,5 +1,7 @@
 """The files under a table's location, on disk or in S3."""
 
+from collections.abc import Collection
+
 from pyarrow.fs import FileSelector, FileType
 from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.table import Table
@@ -12,6 +14,13 @@ def list_files(io: PyArrowFileIO, folder: str) -> list[str]:
     return sorted(
         folder + each.path.removeprefix(path) for each in found if each.type == FileType.File
     )
+
+
+def absent(io: PyArrowFileIO, files: Collection[str]) -> list[str]:
+    """Their folders are listed, which in S3 is far quicker than asking for each."""
+    folders = {file.rpartition("/")[0] for file in files}
+    present = {file for folder in folders for file in list_files(io, folder)}
+    return [file for file in files if file not in present]
 
 
 def files_in_use(table: Table) -> set[str]:

@@ -7,23 +7,29 @@ from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.settings.base import expand
 from dmesh_dagster.mesh.settings.storing import Storing
 from dmesh_dagster.storage.disk import write_whole
+from dmesh_dagster.storage.versions import FORMAT, require_format
 
 _MARKER = "home.json"
+REFUSED = "refused"  # holds a folder for each table, and in it one for each refusal
+MOVED = "moved"  # the folder of the embedded databases, once the mesh has left them
 
 
 def claim(home: Path, *, scratch: bool) -> None:
     home.mkdir(parents=True, exist_ok=True)
     (home / ".gitignore").write_text("*\n")
-    write_whole(home / _MARKER, json.dumps({"path": str(home), "scratch": scratch}))
+    marker = {"format": FORMAT, "path": str(home), "scratch": scratch}
+    write_whole(home / _MARKER, json.dumps(marker))
 
 
 def _marker(home: Path) -> dict[str, object]:
     try:
-        return dict(json.loads((home / _MARKER).read_text(encoding="utf-8")))
+        marker = dict(json.loads((home / _MARKER).read_text(encoding="utf-8")))
     except FileNotFoundError:
         return {}
     except (ValueError, TypeError):
         return {"path": "an unknown place"}
+    require_format(marker.get("format", FORMAT), location(home))
+    return marker
 
 
 def is_scratch(home: Path) -> bool:
@@ -40,6 +46,10 @@ def enter(home: Path) -> None:
             f"{location(home)} was moved or copied from {made_at}, where its tables still point.",
             fix="Run `dmesh repair`, which changes nothing in the original.",
         )
+
+
+def is_displaced(home: Path) -> bool:
+    return _marker(home).get("path", str(home)) != str(home)
 
 
 def copied_from(home: Path) -> Path | None:
@@ -67,7 +77,7 @@ def require_moved(home: Path, storage: Storing) -> None:
 
 
 def put_aside(home: Path, names: list[str]) -> None:
-    (home / "moved").mkdir(exist_ok=True)
+    (home / MOVED).mkdir(exist_ok=True)
     for name in names:
         for file in home.glob(f"{name}.sqlite*"):
-            file.replace(home / "moved" / file.name)
+            file.replace(home / MOVED / file.name)

@@ -18,7 +18,7 @@ from dmesh_dagster.storage.faults import DAMAGE
 from dmesh_dagster.storage.folders import list_files
 from dmesh_dagster.storage.layout import Layout
 from dmesh_dagster.storage.snapshots import save_manifest, save_manifest_list, with_fields
-from dmesh_dagster.storage.tables import Tables
+from dmesh_dagster.storage.tables import Tables, require_known_format
 
 _METADATA = ".metadata.json"
 
@@ -31,6 +31,10 @@ def keys_in_warehouse(tables: Tables) -> set[str]:
 
 def has_metadata(io: PyArrowFileIO, location: str) -> bool:
     return any(file.endswith(_METADATA) for file in list_files(io, f"{location}/metadata"))
+
+
+def had_versions(io: PyArrowFileIO, location: str) -> bool:
+    return any(metadata.snapshots for _, metadata in _newest_first(io, location))
 
 
 def copy_files(io: PyArrowFileIO, source: str, target: str) -> None:
@@ -46,6 +50,7 @@ def adopt(tables: Tables, key: str) -> bool:
     """Points the catalog at the newest whole state in the table's folder, if there is one."""
     location, file = tables.location(key), None
     for number, metadata in _newest_first(tables.io, location):
+        require_known_format(key, metadata)
         if moved := _Move(tables.io, metadata, location).metadata():
             file = f"{location}/metadata/{number + 1:05}-{uuid4()}{_METADATA}"
             ToOutputFile.table_metadata(moved, tables.io.new_output(file))

@@ -20,22 +20,29 @@ from pyiceberg.manifest import DataFile, ManifestEntry
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table, update
+from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
 from sqlalchemy.exc import IntegrityError
 
+from dmesh_dagster.engines.duckdb import one_row
+from dmesh_dagster.engines.sql import quote_text
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.settings.engine import STAGING
 from dmesh_dagster.storage.catalog import local_path
 from dmesh_dagster.storage.disk import move_into_place
 from dmesh_dagster.storage.faults import readable
+from dmesh_dagster.storage.folders import absent
 from dmesh_dagster.storage.layout import Layout
 from dmesh_dagster.storage.snapshots import NextSnapshot, live_manifests, with_fields
-from dmesh_dagster.storage.versions import Contents, Publication, Version
+from dmesh_dagster.storage.tombstones import TOMBSTONES
+from dmesh_dagster.storage.versions import FORMAT, Contents, Publication, Version, require_format
 
 _VERSION = "dmesh.version"  # in a snapshot's summary
 _CONTRACT = "dmesh.contract."  # with a digest, the table property that holds its text
+_FORMAT = "dmesh.format"  # a table property, since workers share tables and not homes
 _PROPERTIES = {
+    _FORMAT: str(FORMAT),
     "format-version": "2",
     "write.metadata.delete-after-commit.enabled": "true",
     "write.metadata.previous-versions-max": "3",
@@ -78,6 +85,7 @@ class StoredTable:
         self.versions: list[Version] = []  # oldest first
         with suppress(NoSuchTableError), readable(key):
             self._table = tables.catalog.load_table(key)
+            require_known_format(key, self._table.metadata)
             self._list_versions()
 
     @property
@@ -103,12 +111,21 @@ class StoredTable:
         return [entry.data_file for entry in self._live(self.iceberg.current_snapshot()).values()]
 
     def missing(self, version: Version) -> list[str]:
-        paths = (file.file_path for file in self.files(version))
-        return [path for path in paths if not self.iceberg.io.new_input(path).exists()]
+        paths = [file.file_path for file in self.files(version)]
+        paths += filter(None, [self.tombstones_of(version)])
+        return absent(self._tables.io, paths)
+
+    def tombstones_of(self, version: Version) -> str | None:
+        return version.tombstones and self._tombstone_file(version.tombstones)
 
     def publication(self, version: Version) -> Publication:
         files = tuple(map(path_of, self.files(version)))
-        contents = Contents(columns=self.layout_of(version).columns, files=files)
+        tombstones = self.tombstones_of(version)
+        contents = Contents(
+            columns=self.layout_of(version).columns,
+            files=files,
+            tombstones=tombstones and tombstones.removeprefix("file://"),
+        )
         contract = self.iceberg.properties[_CONTRACT + version.contract_digest]
         return Publication(version=version, contract=contract, contents=contents)
 
@@ -145,6 +162,14 @@ class StoredTable:
                 self._store(draft, location)
         return files
 
+    def write_tombstones(self, con: DuckDBPyConnection, query: str, scratch: Path) -> str | None:
+        """Returns the name for a version to hold, or None if the query has no rows."""
+        draft = scratch / f"{uuid4().hex}.parquet"
+        if one_row(con, f"COPY ({query}) TO {quote_text(str(draft))} (FORMAT parquet)") == (0,):
+            return None
+        self._store(draft, self._tombstone_file(draft.name))
+        return draft.name
+
     def commit(
         self,
         version: Version,
@@ -178,6 +203,9 @@ class StoredTable:
     def expire(self, versions: Collection[Version]) -> None:
         if versions:
             self._apply(*self._removal(versions))
+
+    def _tombstone_file(self, name: str) -> str:
+        return f"{self.iceberg.location()}/{TOMBSTONES}/{name}"
 
     def _removal(self, versions: Collection[Version]) -> Iterator[update.TableUpdate]:
         if versions:
@@ -236,6 +264,10 @@ class StoredTable:
             return
         with draft.open("rb") as source, self.iceberg.io.new_output(location).create() as target:
             shutil.copyfileobj(source, target)
+
+
+def require_known_format(key: str, metadata: TableMetadata) -> None:
+    require_format(metadata.properties.get(_FORMAT, FORMAT), key)
 
 
 def path_of(file: DataFile) -> str:

@@ -6,7 +6,13 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from dmesh_dagster.errors import DmeshError
+
+# Of the home and of each table. A release that stores what an earlier one would misread raises it.
+FORMAT = 1
+
 Action = Literal["load", "release", "rollback", "compaction", "deletion", "marking"]
+DEGRADED = "degraded"  # the mark of a version that holds a released batch
 
 # Every row says when it was read, when it was published, and by which version.
 INGESTED_AT, PUBLISHED_AT, VERSION = STAMPS = ("_ingested_at", "_published_at", "_version")
@@ -23,7 +29,6 @@ class Version(_Record):
     action: Action
     committed_at: datetime
     published_at: datetime  # of its newest batch: a rollback or compaction does not renew it
-    run_id: str | None = None
     contract_version: str
     contract_file: str  # relative to the contracts folder
     contract_table: str  # its name in the contract
@@ -31,14 +36,18 @@ class Version(_Record):
     contract_since: int  # the first version that was judged by this contract
     rows: int = 0
     origin: int  # the number of the load that gave it its rows
-    previous: int | None = None  # the origin of the version that that load replaced
+    previous_origin: int | None = None  # that of the version which that load replaced
     cursor: dict[str, str] = {}  # the highest value loaded, by the column that it is in
     marks: dict[str, str] = {}  # such as degraded or provisional, each with its reason
     source_figures: dict[str, str] = {}  # for reconciliation, read in the load's own snapshot
+    added_columns: dict[str, int] = {}  # the version that added each, which older rows lack
+    tombstones: str | None = None  # the name of its file of deleted keys
+    # These describe the commit, and the next version inherits none of them.
+    run_id: str | None = None
     restated: tuple[str, ...] = ()  # published periods that it changed
-    reason: str | None = None  # given by the person who asked for it
-    # The version that added each column that older rows lack.
-    added_columns: dict[str, int] = {}
+    restores: int | None = None  # the version that a rollback went back to
+    by: str | None = None  # the person who asked for it
+    reason: str | None = None
 
 
 class StoredColumn(_Record):
@@ -52,6 +61,7 @@ class Contents(_Record):
 
     columns: tuple[StoredColumn, ...]
     files: tuple[str, ...]
+    tombstones: str | None = None  # where that file is
 
     @property
     def declared(self) -> tuple[StoredColumn, ...]:
@@ -62,6 +72,15 @@ class Publication(_Record):
     version: Version
     contract: str  # its text
     contents: Contents
+
+
+def require_format(found: object, what: str) -> None:
+    if str(found) != str(FORMAT):
+        raise DmeshError(
+            f"{what} was written by a later release of dmesh, in format {found}. "
+            f"This release knows only format {FORMAT}, and has changed nothing.",
+            fix="Upgrade dmesh-dagster.",
+        )
 
 
 def digest(text: str, length: int = 32) -> str:

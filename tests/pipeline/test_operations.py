@@ -9,9 +9,11 @@ from dmesh_dagster.alerts.incidents import IS_OPEN, find_incidents
 from dmesh_dagster.alerts.retention import watch_retention
 from dmesh_dagster.pipeline import attempt
 from dmesh_dagster.pipeline.operations.deletion import delete_rows
+from dmesh_dagster.pipeline.operations.history import roll_back
 from dmesh_dagster.pipeline.operations.maintenance import maintain
 from dmesh_dagster.storage.state.announcements import announcements
 from dmesh_dagster.storage.state.attempts import attempts, under_way
+from dmesh_dagster.storage.state.audit import audit_log
 from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, MeshFolder, billing_mesh, column
 from tests.support.publishing import EVENTS, Publisher, events, ok
 
@@ -34,9 +36,14 @@ def shop(folder):
 
 
 def test_rollback_restores_rows_and_cursor_and_goes_further_back_each_time(shop, dmesh):
-    assert dmesh("rollback", EVENTS, "--reason", "Bad export").code == 0
+    asked = dmesh(
+        "rollback", EVENTS, "--by", "on-call", "--reason", "Bad export", "--format", "json"
+    )
+    assert asked.json.items() >= {"version": 4, "restores": 2, "by": "on-call", "rows": 2}.items()
+    [logged] = (row.details for row in shop.state(audit_log) if row.kind == "rollback")
+    assert '"by":"on-call"' in logged
     assert shop.rows("id") == [(1,), (2,)]
-    assert "Bad export" in shop.state(announcements)[0].body
+    assert "on-call rolled it back: Bad export." in shop.state(announcements)[0].body
     dmesh("rollback", EVENTS)
     assert shop.ws.version(EVENTS).cursor == {"id": "1"}
     assert "no version from before" in dmesh("rollback", EVENTS).err
@@ -45,7 +52,7 @@ def test_rollback_restores_rows_and_cursor_and_goes_further_back_each_time(shop,
     assert shop.rows("id, amount") == [(1, 1), (2, 1), (3, 1)]
     listed = dmesh("history", EVENTS, "--format", "json").json["versions"]
     assert [version["rows"] for version in listed] == [3, 2, 1, 2, 3, 2, 1]
-    assert listed[-1]["run_id"] == "run1" and "rollback to 3" in dmesh("history").out
+    assert listed[-1]["run_id"] == "run1" and "rollback to 3 by " in dmesh("history").out
     assert shop.ws.tables.open(EVENTS).iceberg.scan().to_arrow().num_rows == 3
 
 
@@ -63,7 +70,10 @@ def test_a_release_takes_two_people_and_degrades_the_table_until_a_clean_load(fo
     assert "GRACE_PERIOD" in release("owner", "--reason", "Month end").out
     assert "someone else" in release("Owner", "--approve").err
     billing.files.subscriptions(50)
-    assert release("lead", "--approve").code == 0
+    assert "needs a reason" in release("lead").err
+    approved = release("lead", "--approve", "--format", "json")
+    assert (approved.code, approved.json["outcome"]) == (0, "published")
+    assert approved.json["report"]["violations"][0]["severity"] == "warning"
     assert billing.rows("count(*)") == [(3,)]
     assert "degraded" in dmesh("query", f"from {SUBSCRIPTIONS}").err
     assert "Month end" in billing.state(announcements)[0].body
@@ -76,13 +86,74 @@ def test_a_release_takes_two_people_and_degrades_the_table_until_a_clean_load(fo
 def test_maintenance_compacts_expires_and_deletes_only_after_the_grace(shop):
     shop.load("id,amount,day", "4,x,")
     later = datetime.now(UTC) + timedelta(days=400)
-    [tidied, refused] = maintain(shop.ws, later)
-    assert "merged 3 files into 1, expired 2 versions" in tidied and "1 refused" in refused
+    done = [step.message for step in maintain(shop.ws, later)]
+    assert done[:3] == ["Merged 3 files into 1.", "Expired 2 versions.", "Deleted 1 old refusal."]
     assert len(data_files(shop)) == 4
     maintain(shop.ws, later + timedelta(days=1))
     assert len(data_files(shop)) == 3  # two of them for the version before
     assert shop.rows("id") == [(1,), (2,), (3,)]
     assert shop.ws.version(EVENTS).published_at == NOW + timedelta(minutes=2)
+
+
+def test_an_empty_append_mends_no_refusal_and_is_no_clean_load(folder, dmesh):
+    shop = events(folder, column("name", required=True), mode="append")
+    shop.files.product("shop.ids_v1", [column("id", "integer")], sql=f"select id from {EVENTS}")
+    ok(shop.load("id,amount,name", "1,1,a"))
+    assert shop.load("id,amount,name", "2,2,").result == "refused"
+    assert "refused batch" in ok(shop.load("id,amount,name")).report.notes[-1]
+    assert shop.publish("shop.ids_v1").held_by == EVENTS
+    dmesh("release", EVENTS, "--by", "owner", "--reason", "Month end")
+    assert dmesh("release", EVENTS, "--approve", "--by", "lead").code == 0
+    ok(shop.publish("shop.ids_v1"))
+    ok(shop.load("id,amount,name"))
+    assert "degraded" in shop.ws.version(EVENTS).marks
+
+
+def test_dependants_go_on_after_a_rollback_even_once_it_is_compacted(shop):
+    shop.files.product("shop.ids_v1", [column("id", "integer")], sql=f"select id from {EVENTS}")
+    assert shop.load("id,amount,day", "4,x,").result == "refused"
+    roll_back(shop.ws, EVENTS, shop.tick(), by="on-call")
+    maintain(shop.ws, shop.tick())
+    current = shop.ws.version(EVENTS)
+    assert (current.action, current.by, current.restores) == ("compaction", None, None)
+    assert ok(shop.publish("shop.ids_v1")).rows == 2
+
+
+def test_history_shows_no_cursor_of_a_sensitive_column(folder, dmesh):
+    shop = events(folder, column("n", "integer", classification="pii"), mode="append", cursor="n")
+    ok(shop.load("id,amount,n", "1,1,4815162342"))
+    assert "4815162342" not in dmesh("history", EVENTS).out
+    assert dmesh("history", "--format", "json").json["versions"][0]["cursor"] == {}
+
+
+def test_staged_rows_that_cannot_be_deleted_are_reported_and_stop_no_load(folder, dmesh):
+    shop = events(folder)
+    (folder / "elsewhere").mkdir()
+    ok(shop.load("id,amount", "1,1"))
+    (shop.home / "staging" / EVENTS).symlink_to(folder / "elsewhere")  # which rmtree refuses
+    loaded = shop.load("id,amount", "2,2")
+    assert loaded.result == "published" and "could not be deleted" in loaded.error
+    assert shop.rows() == [(2, 2)]
+    maintained = dmesh("maintain", "--format", "json")
+    [step] = maintained.json["steps"]
+    assert maintained.code == 2 and (step["table"], step["passed"]) == (EVENTS, False)
+
+
+def test_what_a_later_release_stored_is_refused_and_left_alone(folder, dmesh):
+    shop = events(folder)
+    ok(shop.load("id,amount", "1,1"))
+    shop.ws.tables.open(EVENTS).iceberg.transaction().set_properties(
+        {"dmesh.format": "2"}
+    ).commit_transaction()
+    before = bytes_under(shop.home / "tables")
+    assert "later release" in shop.publish().error
+    (shop.home / "catalog.sqlite").unlink()
+    assert f"{EVENTS} was written by a later release" in dmesh("repair").err
+    marker = shop.home / "home.json"
+    marker.write_text(marker.read_text().replace('"format": 1', '"format": 2'))
+    for command in ("history", "repair", "move"):
+        assert ".dmesh was written by a later release" in dmesh(command).err
+    assert bytes_under(shop.home / "tables") == before
 
 
 def test_loads_keep_files_and_versions_bounded(shop, monkeypatch):
@@ -109,7 +180,7 @@ def test_rows_past_retention_raise_an_incident_and_go_only_where_asked(folder):
     maintain(shop.ws, NOW)
     assert incidents(NOW) == ["retention"] and len(shop.rows()) == 3
     shop.files.configure(EVENTS, delete_after_retention=True)
-    assert "deleted 1 rows" in maintain(shop.ws, NOW)[0]
+    assert "Deleted 1 row older" in maintain(shop.ws, NOW)[0].message
     assert ok(shop.load(*source)).rows == 2
     assert incidents(NOW + timedelta(hours=2)) == []
 
@@ -165,6 +236,29 @@ def test_a_copy_that_shares_the_warehouse_is_refused_until_it_has_its_own(
 
 
 @pytest.mark.slow
+def test_a_home_that_was_carried_elsewhere_can_be_moved_into_new_storage(
+    shop, folder, tmp_path_factory, dmesh
+):
+    other = shutil.copytree(folder, tmp_path_factory.mktemp("server") / "mesh")
+    copy, before = Publisher(MeshFolder(other / "contracts"), EVENTS), bytes_under(shop.home)
+    databases = {name: f"sqlite:///{other}/{name}.db" for name in ("state", "catalog")}
+    copy.files.update("mesh.yaml", storage={**databases, "warehouse": "../lake"})
+    assert dmesh("move", "--mesh", other).code == 0
+    assert bytes_under(shop.home) == before
+    shutil.rmtree(shop.home)
+    shutil.rmtree(copy.home / "tables")
+    assert ok(copy.load("id,amount,day", "4,1,")).rows == 4 == len(copy.rows())
+
+
+@pytest.mark.slow
+def test_repair_says_when_a_restored_table_has_no_whole_version(shop, dmesh):
+    for lost in (*shop.home.glob("*.sqlite*"), *(shop.home / "tables").rglob("*.avro")):
+        lost.unlink()
+    repaired = dmesh("repair")
+    assert repaired.code == 1 and f"✗ {EVENTS}: No version" in repaired.out
+
+
+@pytest.mark.slow
 def test_a_backup_taken_during_loads_restores(shop, folder, dmesh):
     """The databases are copied first, and the tables after later commits."""
     backup = folder / "backup"
@@ -205,6 +299,7 @@ def test_lost_databases_and_files_are_reported_and_mended(shop, dmesh):
     assert dmesh("repair").code == 0 and len(shop.rows()) == 3
     max(data_files(shop), key=lambda file: file.stat().st_mtime_ns).unlink()
     assert "are missing" in dmesh("query", f"select count(*) from {EVENTS}").err
+    assert f"Data files of {EVENTS} are missing" in shop.publish().error
     repaired = dmesh("repair")
     assert repaired.code == 1 and "dmesh rollback" in repaired.out
     assert dmesh("rollback", EVENTS).code == 0 and len(shop.rows()) == 2

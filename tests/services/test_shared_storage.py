@@ -36,7 +36,8 @@ def test_an_embedded_mesh_moves_to_postgresql_and_s3_with_all_that_it_knows(
     storage = {"state": postgres.uri, "catalog": postgres.uri, "properties": s3.properties}
     billing.files.update("mesh.yaml", storage=storage | {"warehouse": f"s3://{s3.bucket}/mesh"})
     assert "dmesh move" in dmesh("history").err
-    assert dmesh("move").code == 0
+    moved = dmesh("move", "--format", "json")
+    assert moved.code == 0 and "Moved 1 table" in moved.json["steps"][0]["message"]
     (billing.home / "tables").rename(folder / "old tables")
     assert [dmesh(*each, "--format", "json").json for each in asked] == before
     assert count(dmesh, SUBSCRIPTIONS, "--version", 1) == 10
@@ -48,7 +49,9 @@ def test_an_embedded_mesh_moves_to_postgresql_and_s3_with_all_that_it_knows(
     assert dmesh("rollback", SUBSCRIPTIONS).code == 0
     for year in (2030, 2031):
         done = maintain(billing.ws, NOW.replace(year=year))
-    assert "unused files" in done[0] and count(dmesh, SUBSCRIPTIONS) == 20
+    assert (
+        any("unused files" in step.message for step in done) and count(dmesh, SUBSCRIPTIONS) == 20
+    )
     assert dmesh("audit", "verify").code == 0
 
 
@@ -63,7 +66,7 @@ def test_a_move_leaves_another_mesh_alone(folder, dmesh, postgres, monkeypatch):
         elsewhere.setenv("DMESH_HOME", str(folder / "production"))
         ok(shop.load("id,amount", "2,2", "3,3"))
     assert "already holds a mesh" in dmesh("move").err
-    assert postgres.run("SELECT count(*) FROM attempts") == "1"
+    assert postgres.run("SELECT count(*) FROM dmesh_attempts") == "1"
 
 
 def test_workers_with_homes_of_their_own_share_one_mesh(folder, postgres):

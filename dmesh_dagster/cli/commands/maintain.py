@@ -1,13 +1,5 @@
-import typer
-
-from dmesh_dagster.cli.options import (
-    Format,
-    FormatOption,
-    MeshOption,
-    NowOption,
-    print_json,
-    read_now,
-)
+from dmesh_dagster.cli.options import Format, FormatOption, MeshOption, NowOption, read_now
+from dmesh_dagster.cli.steps import report_steps
 
 
 def command(
@@ -19,8 +11,4 @@ def command(
     from dmesh_dagster.pipeline.workspace import Workspace
 
     moment = read_now(now)
-    done = maintain(Workspace.open(find_root(mesh), moment), moment)
-    if format is Format.JSON:
-        print_json({"done": done})
-    else:
-        typer.echo("\n".join(done) or "There was nothing to do.")
+    report_steps(maintain(Workspace.open(find_root(mesh), moment), moment), format, failure_code=2)

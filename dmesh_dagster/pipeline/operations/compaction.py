@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from dmesh_dagster.engines.duckdb import explained
+from dmesh_dagster.engines.sql import quote_name
+from dmesh_dagster.pipeline.cluster.runner import runner_for
 from dmesh_dagster.pipeline.commits import Writer
-from dmesh_dagster.storage.views import stored_rows
 
 if TYPE_CHECKING:
     from pyiceberg.manifest import DataFile
@@ -25,10 +26,15 @@ def compact(writer: Writer, now: datetime, *, at_least: int) -> Writer:
     merged = _worth_merging(files, at_least)
     if not merged:
         return writer
-    contents = writer.previous.contents.model_copy(update={"files": tuple(map(path_of, merged))})
-    layout = table.layout_of(current)
-    with writer.ws.connect(tables=(), scratch=writer.scratch) as con, explained("Cannot compact"):
-        written = table.write(con, f"FROM {stored_rows(contents)}", layout, writer.scratch)
+    ws, layout = writer.ws, table.layout_of(current)
+    columns = ", ".join(quote_name(column.name) for column in layout.columns)
+    with (
+        ws.connect(tables=(), scratch=writer.scratch) as con,
+        (runner := runner_for(ws, table.key, con, writer.scratch)).engine,
+        explained("Cannot compact"),
+    ):
+        rows = runner.stored(writer.previous, [path_of(file) for file in merged])
+        written = runner.write(table, f"SELECT {columns} FROM {rows}", layout)
     gone = set(merged)
     version = writer.next_version(current, action="compaction", committed_at=now)
     kept = [file for file in files if file not in gone]

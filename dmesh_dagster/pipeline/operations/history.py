@@ -1,15 +1,42 @@
 """A table's versions, and going back to one."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.phrases import listed
 from dmesh_dagster.pipeline.commits import writing
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.versions import Version
 
 if TYPE_CHECKING:
     from dmesh_dagster.storage.tables import StoredTable
+
+
+_IN_JSON = {
+    *("action", "committed_at", "published_at", "contract_version", "rows", "run_id"),
+    *("cursor", "marks", "restated", "restores", "by", "reason"),
+}
+
+
+def history(ws: Workspace, key: str | None) -> list[Version]:
+    """One table's versions, newest first, or else the current one of each."""
+    if key:
+        versions = ws.tables.open(key).versions[::-1]
+    else:
+        versions = [version for _, version in sorted(ws.versions().items())]
+    served = ws.served()
+    return [_shown(served, version) for version in versions]
+
+
+def _shown(served: Mapping[str, Product], version: Version) -> Version:
+    """A cursor is a value from the table, so that of a sensitive column is left out."""
+    product = served.get(version.table)
+    public = {each.name for each in product.table.columns if not each.sensitive} if product else ()
+    cursor = {name: value for name, value in version.cursor.items() if name in public}
+    return version.model_copy(update={"cursor": cursor})
 
 
 def find_version(table: "StoredTable", number: int) -> Version:
@@ -23,9 +50,15 @@ def find_version(table: "StoredTable", number: int) -> Version:
 
 
 def roll_back(
-    ws: Workspace, key: str, now: datetime, *, to: int | None = None, reason: str | None = None
+    ws: Workspace,
+    key: str,
+    now: datetime,
+    *,
+    by: str,
+    to: int | None = None,
+    reason: str | None = None,
 ) -> Version:
-    """Commits an earlier version's files, contract and cursor again, as a new version."""
+    """Commits an earlier version again, with its contract, cursor and tombstones."""
     ws.require_published(key)
     with writing(ws, key, now) as writer:
         table = writer.table
@@ -34,15 +67,25 @@ def roll_back(
             raise DmeshError(f"Version {to} of {key} is the current one.")
         restored = table.publication(target)
         if table.missing(target):
-            raise DmeshError(f"Files of version {target.number} of {key} are missing.")
-        version = writer.next_version(target, action="rollback", committed_at=now, reason=reason)
+            raise DmeshError(
+                f"Data files of version {target.number} of {key} are missing.",
+                fix="Restore them, or choose another version with --to.",
+            )
+        version = writer.next_version(
+            target,
+            action="rollback",
+            committed_at=now,
+            restores=target.number,
+            by=by,
+            reason=reason,
+        )
         writer.commit(version, restored.contract, table.layout_of(target), table.files(target))
-    return version
+    return _shown(ws.served(), version)
 
 
 def _before(table: "StoredTable") -> Version:
     """What the current load replaced, so that a second rollback goes further back."""
-    replaced = table.current.previous if table.current else None
+    replaced = table.current.previous_origin if table.current else None
     earlier = [version for version in table.versions if version.origin == replaced]
     if not earlier:
         raise DmeshError(
@@ -53,7 +96,17 @@ def _before(table: "StoredTable") -> Version:
 
 
 def describe(version: Version) -> str:
-    parts = [f"rollback to {version.origin}" if version.action == "rollback" else version.action]
+    action = f"rollback to {version.restores}" if version.restores else version.action
+    parts = [f"{action} by {version.by}" if version.by else action]
     parts += [f"{column} up to {value}" for column, value in version.cursor.items()]
-    parts += [f"restated {', '.join(version.restated)}"] if version.restated else []
+    parts += [f"restated {listed(version.restated, 3)}"] if version.restated else []
     return "; ".join(filter(None, [*parts, *version.marks, version.reason]))
+
+
+def to_json(version: Version) -> dict[str, object]:
+    return {
+        "table": version.table,
+        "version": version.number,
+        "snapshot_id": str(version.snapshot_id),  # JavaScript would round a number
+        **version.model_dump(mode="json", include=_IN_JSON),
+    }

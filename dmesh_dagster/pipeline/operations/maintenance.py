@@ -2,40 +2,42 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
 from dmesh_dagster.contracts.durations import show_duration
-from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.phrases import count_of
 from dmesh_dagster.pipeline.commits import writing
 from dmesh_dagster.pipeline.operations.compaction import compact
 from dmesh_dagster.pipeline.operations.deletion import delete_rows
+from dmesh_dagster.pipeline.operations.results import Step
 from dmesh_dagster.pipeline.operations.sweep import sweep
 from dmesh_dagster.pipeline.retention import retention_of, rows_past_retention
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.faults import STORAGE_ERRORS, describe
+from dmesh_dagster.storage.home import REFUSED
 from dmesh_dagster.storage.versions import Version
 
 _LOADS_SPARED = 2  # the current one, and one to roll back to
 
 
-def maintain(ws: Workspace, now: datetime) -> list[str]:
-    """Says what it did. One table's fault stops no other, and is raised at the end."""
-    done, faults = [], []
+def maintain(ws: Workspace, now: datetime) -> list[Step]:
+    """One step's fault stops no other."""
+    steps: list[Step] = []
     for key in sorted(ws.tables.keys()):
-        try:
-            if steps := [*_apply_retention(ws, key, now), *_tidy(ws, key, now)]:
-                done.append(f"{key}: {', '.join(steps)}.")
-        except STORAGE_ERRORS as error:
-            faults.append(f"{key}: {describe(error)}")
-    if count := _delete_old((ws.home / "refused").glob("*/*"), now, ws.storage.keep_refused_for):
-        done.append(f"Deleted {count:,} refused batches.")
-    if count := _delete_old((ws.home / "tmp").glob("*"), now, ws.storage.grace):
-        done.append(f"Deleted {count:,} scratch folders that killed processes left.")
-    if faults:
-        raise DmeshError("\n".join(["Maintenance did not finish.", *faults, *done]))
-    return done
+        steps += _attempted(key, _apply_retention(ws, key, now))
+        steps += _attempted(key, _tidy(ws, key, now))
+    refused, scratch = (ws.home / REFUSED).glob("*/*"), (ws.home / "tmp").glob("*")
+    steps += _attempted(None, _delete_old(refused, "refusal", now - ws.storage.keep_refused_for))
+    steps += _attempted(None, _delete_old(scratch, "scratch folder", now - ws.storage.grace))
+    return steps
+
+
+def _attempted(key: str | None, work: Iterator[str]) -> Iterator[Step]:
+    try:
+        yield from (Step(key, message) for message in work)
+    except STORAGE_ERRORS as error:
+        yield Step(key, describe(error), passed=False)
 
 
 def _apply_retention(ws: Workspace, key: str, now: datetime) -> Iterator[str]:
@@ -45,8 +47,8 @@ def _apply_retention(ws: Workspace, key: str, now: datetime) -> Iterator[str]:
             overdue = rows_past_retention(ws, con, product, now)
         if overdue:
             reason = f"older than the retention of {show_duration(retention.duration)}"
-            deleted = delete_rows(ws, key, retention.lapsed(now), now, reason)
-            yield f"deleted {deleted:,} rows {reason}"
+            deleted = delete_rows(ws, key, retention.lapsed(now), now, reason, portable=True)
+            yield f"Deleted {count_of(deleted, 'row')} {reason}."
 
 
 def _tidy(ws: Workspace, key: str, now: datetime) -> Iterator[str]:
@@ -56,12 +58,12 @@ def _tidy(ws: Workspace, key: str, now: datetime) -> Iterator[str]:
         writer = compact(before, now, at_least=2)
         if before.previous and writer.previous and writer is not before:
             old, new = (len(each.contents.files) for each in (before.previous, writer.previous))
-            yield f"merged {old:,} files into {new:,}"
+            yield f"Merged {old:,} files into {new:,}."
         if expired := _too_old(writer.table.versions, now - ws.storage.keep_versions_for):
             writer.table.expire(expired)
-            yield f"expired {count_of(len(expired), 'version')}"
+            yield f"Expired {count_of(len(expired), 'version')}."
         if swept := sweep(writer, now, ws.storage.grace):
-            yield f"deleted {swept:,} unused files"
+            yield f"Deleted {count_of(swept, 'unused file')}."
 
 
 def _too_old(versions: list[Version], limit: datetime) -> list[Version]:
@@ -70,12 +72,9 @@ def _too_old(versions: list[Version], limit: datetime) -> list[Version]:
     return [each for each in versions if each.committed_at < limit and each.number not in spared]
 
 
-def _delete_old(folders: Iterable[Path], now: datetime, age: timedelta) -> int:
-    old = [
-        folder
-        for folder in folders
-        if folder.is_dir() and datetime.fromtimestamp(folder.stat().st_mtime, UTC) + age < now
-    ]
+def _delete_old(folders: Iterable[Path], noun: str, limit: datetime) -> Iterator[str]:
+    old = [each for each in folders if each.is_dir() and each.stat().st_mtime < limit.timestamp()]
     for folder in old:
         shutil.rmtree(folder)
-    return len(old)
+    if old:
+        yield f"Deleted {count_of(len(old), f'old {noun}')}."

@@ -11,23 +11,27 @@ from sqlalchemy import Engine, func, select
 from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.settings.engine import Engine as EngineChoice
 from dmesh_dagster.mesh.settings.storing import Storing
+from dmesh_dagster.phrases import count_of
 from dmesh_dagster.pipeline.commits import finish_abandoned
-from dmesh_dagster.pipeline.operations.repair import Repair, repair
+from dmesh_dagster.pipeline.operations.repair import repair
+from dmesh_dagster.pipeline.operations.results import Step
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage import home, relocation, state
 from dmesh_dagster.storage.state import audit
 from dmesh_dagster.storage.state.schema import metadata
 
 
-def move(ws: Workspace, now: datetime) -> list[Repair]:
+def move(ws: Workspace, now: datetime) -> list[Step]:
     """It can be run again after a crash: the embedded databases are put aside last."""
+    displaced = home.is_displaced(ws.home)
     leaving = home.left_behind(ws.home, ws.storage)
     if not leaving:
         raise DmeshError(
             f"{location(ws.home)} has no embedded database that mesh.yaml replaces.",
-            fix="First name the new `state`, `catalog` and `warehouse` under `storage`.",
+            fix="First name the new `state`, `catalog` and `warehouse` under `storage`. "
+            "For a new warehouse alone, run `dmesh repair`.",
         )
-    home.enter(ws.home)
+    steps = _repair_copy(ws, leaving, now) if displaced else []
     old = _embedded(ws, leaving)
     finish_abandoned(old, now)
     keys = old.tables.keys()
@@ -40,9 +44,27 @@ def move(ws: Workspace, now: datetime) -> list[Repair]:
             _copy_tables(old, ws, keys)
         if "state" in leaving:
             _copy_state(old.state, ws.state)
-    old.state.dispose()
+    old.close()
     home.put_aside(ws.home, leaving)
-    return repair(ws, now)
+    faults = [step for step in (*steps, *repair(ws, now)) if not step.passed]
+    what = {
+        "catalog": f"{count_of(len(ws.versions()), 'table')} with history",
+        "state": "the incidents and audit log",
+    }
+    return [
+        *dict.fromkeys(faults),
+        Step(None, f"Moved {', and '.join(what[name] for name in leaving)}."),
+        Step(None, f"Deleted nothing: the old databases are in {location(ws.home / home.MOVED)}."),
+    ]
+
+
+def _repair_copy(ws: Workspace, leaving: list[str], now: datetime) -> list[Step]:
+    """A home that was first carried to another machine or folder still points at its old place."""
+    own_tables = ["warehouse"] if (ws.home / "tables").exists() else []
+    embedded = _embedded(ws, [*leaving, *own_tables])
+    steps = repair(embedded, now)
+    embedded.close()
+    return steps
 
 
 def _embedded(ws: Workspace, leaving: list[str]) -> Workspace:

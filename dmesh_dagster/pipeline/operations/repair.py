@@ -1,12 +1,13 @@
 """Making a home whole after it was moved, copied, restored or damaged."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.errors import DmeshError, location
+from dmesh_dagster.phrases import count_of
 from dmesh_dagster.pipeline.commits import settle
+from dmesh_dagster.pipeline.operations.results import Step
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage import home, relocation
 from dmesh_dagster.storage.faults import Damaged
@@ -15,35 +16,29 @@ from dmesh_dagster.storage.tables import StoredTable
 from dmesh_dagster.storage.views import ViewsFile
 
 
-@dataclass(frozen=True)
-class Repair:
-    table: str
-    message: str
-    whole: bool = True
-
-
-def repair(ws: Workspace, now: datetime) -> list[Repair]:
+def repair(ws: Workspace, now: datetime) -> list[Step]:
     """`ws` is not yet reconciled, as that may be what cannot be done."""
     ws.home.mkdir(parents=True, exist_ok=True)
-    home.require_moved(ws.home, ws.storage)
     original = home.copied_from(ws.home)
+    home.require_moved(ws.home, ws.storage)
     stored = {*ws.tables.keys(), *relocation.keys_in_warehouse(ws.tables)}
     scratch = home.is_scratch(ws.home)
     keys = sorted(stored if scratch else stored | ws.versions().keys())
     if original:
         _refuse_sharing(ws, keys, original)
-    repairs: list[Repair] = []
+    steps: list[Step] = []
     for key in keys:
         with ws.locks.hold(key):
-            repairs += _mend_table(ws, key)
-            repairs += _mend_state(ws, ws.tables.open(key))
+            mended = [*_mend_table(ws, key), *_mend_state(ws, ws.tables.open(key))]
+        with ws.state.begin() as connection:
+            for step in mended:
+                audit.append(connection, "repair", key, {"message": step.message}, now)
+        steps += mended
     home.claim(ws.home, scratch=scratch)
     ViewsFile(ws.home).forget()
-    with ws.state.begin() as connection:
-        for each in repairs:
-            audit.append(connection, "repair", each.table, {"message": each.message}, now)
     ws.reconciled(now)
-    return repairs
+    whole = len(ws.versions().keys() - {step.table for step in steps if not step.passed})
+    return [*steps, Step(None, f"Rebuilt mesh.duckdb, with {count_of(whole, 'whole table')}.")]
 
 
 def _refuse_sharing(ws: Workspace, keys: list[str], original: Path) -> None:
@@ -68,7 +63,7 @@ def _location(ws: Workspace, key: str) -> str | None:
     return table.iceberg.location() if table.current else None
 
 
-def _mend_table(ws: Workspace, key: str) -> Iterator[Repair]:
+def _mend_table(ws: Workspace, key: str) -> Iterator[Step]:
     found, wanted = _location(ws, key), ws.tables.location(key)
     if found == wanted:
         known, current = ws.version(key), ws.tables.open(key).current
@@ -77,10 +72,14 @@ def _mend_table(ws: Workspace, key: str) -> Iterator[Repair]:
     elif found and not relocation.has_metadata(ws.tables.io, wanted):
         relocation.copy_files(ws.tables.io, found, wanted)
     if relocation.adopt(ws.tables, key):
-        yield Repair(key, f"The catalog now points at its files in {wanted}.")
+        versions = count_of(len(ws.tables.open(key).versions), "version")
+        yield Step(key, f"The catalog now points at its {versions} in {location(wanted)}.")
+    elif ws.version(key) is None and relocation.had_versions(ws.tables.io, wanted):
+        message = f"No version in {location(wanted)} is whole. Restore it, or `dmesh run {key}`."
+        yield Step(key, message, passed=False)
 
 
-def _mend_state(ws: Workspace, table: StoredTable) -> Iterator[Repair]:
+def _mend_state(ws: Workspace, table: StoredTable) -> Iterator[Step]:
     key, current, known = table.key, table.current, ws.version(table.key)
     with ws.state.begin() as connection:
         if current and current == known:
@@ -88,12 +87,12 @@ def _mend_state(ws: Workspace, table: StoredTable) -> Iterator[Repair]:
         else:
             published.forget(connection, key)
     if settle(ws, table) and current and (known is None or known.number <= current.number):
-        yield Repair(key, f"The state now records its version {current.number}.")
+        yield Step(key, f"The state now records its version {current.number}.")
     if known and (current is None or current.number < known.number):
         served = f"Version {current.number} is served" if current else "It is not served"
-        yield Repair(key, f"Version {known.number} is lost. {served}: `dmesh run {key}`.", False)
+        message = f"Version {known.number} is lost. {served}: `dmesh run {key}`."
+        yield Step(key, message, passed=False)
     if current and (missing := table.missing(current)):
         fix = f"Restore them, or roll back to a whole version: `dmesh rollback {key}`."
-        yield Repair(
-            key, f"{len(missing):,} data files are missing, such as {missing[0]}. {fix}", False
-        )
+        lost = f"It has lost {count_of(len(missing), 'data file')}, such as {location(missing[0])}."
+        yield Step(key, f"{lost} {fix}", passed=False)

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from dmesh_dagster.checks.report import Violation
+from dmesh_dagster.checks.report import Report, Violation
 from dmesh_dagster.checks.validate import validate_batch
-from dmesh_dagster.contracts.model import Column, DataType, Kind, Table
+from dmesh_dagster.contracts.model import Column, DataType, Kind, Metric, Table
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.sql import quote_name, quote_text
 from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.mesh.settings.building import DeleteMarker
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.steps.selection import keep_rows
 
@@ -22,43 +23,67 @@ def table_to_read(product: Product) -> Table:
     return replace(table, columns=(*table.columns, column))
 
 
+def is_deletion(load: Load, batch: Batch) -> str:
+    """A condition over the batch's relation, which is never NULL."""
+    marker = load.product.settings.delete_marker
+    marked = marker and marker.column in batch.fields
+    return f"coalesce({_meaning(load, batch)}, false)" if marked else "false"
+
+
 def split(load: Load, batch: Batch) -> tuple[Batch, Batch | None]:
     """The rows to publish, and the deletions."""
     marker = load.product.settings.delete_marker
     if marker is None or marker.column not in batch.fields:
         return batch, None
-    deleted = f"coalesce({_meaning(load, batch)}, false)"
+    deleted = is_deletion(load, batch)
     return keep_rows(load, batch, f"NOT {deleted}"), keep_rows(load, batch, deleted)
 
 
-def judge_deletions(load: Load, batch: Batch, deletions: Batch | None) -> Iterator[Violation]:
-    """A deletion needs a sound key and nothing else."""
-    marker, table = load.product.settings.delete_marker, load.product.table
+def with_deletions(load: Load, report: Report, batch: Batch, deletions: Batch | None) -> Report:
+    """`report` is of the batch's other rows. A deletion counts as a row, also for `rowCount`."""
+    marker = load.product.settings.delete_marker
     if marker is None:
-        return
+        return report
     if deletions is None:
-        yield load.violation(
-            "deleteMarker", f"The batch has no {marker.column!r}, its delete marker."
-        )
-        return
+        message = f"The batch has no {marker.column!r}, its delete marker."
+        missing = load.violation("deleteMarker", message)
+        return replace(report, violations=(*report.violations, missing))
+    own, found = _judge_keys(load, deletions), list(report.violations)
+    if own.rows and any(each.rule == Metric.ROW_COUNT for each in found):
+        whole = _validate(load, load.product.table, batch).violations
+        found = [each for each in found if each.rule != Metric.ROW_COUNT]
+        found += [each for each in whole if each.rule == Metric.ROW_COUNT]
+    violations = (*found, *_unreadable_markers(load, batch, marker), *own.violations)
+    return replace(report, rows=report.rows + own.rows, violations=violations)
+
+
+def _unreadable_markers(load: Load, batch: Batch, marker: DeleteMarker) -> Iterator[Violation]:
     raw = batch.fields[marker.column].raw
-    yield from load.offenders(
+    return load.offenders(
         "deleteMarker",
         (marker.column,),
         f"SELECT {raw} AS {quote_name(marker.column)} FROM {batch.relation} "
         f"WHERE {raw} IS NOT NULL AND {_meaning(load, batch)} IS NULL",
         "a delete marker that is neither true, false nor a time (`value` names another)",
     )
-    keys = tuple(replace(c, quality=()) for c in table.columns if c.name in table.primary_key)
-    of_keys = replace(table, columns=keys, quality=(), relationships=())
-    report = validate_batch(
-        load.runner.engine,
-        load.product.contract,
-        of_keys,
-        replace(deletions, undeclared=()),
-        now=load.now,
+
+
+def _judge_keys(load: Load, deletions: Batch) -> Report:
+    """A deletion needs a sound key and, if it has a cursor, one that can be read."""
+    table, cursor = load.product.table, load.product.settings.cursor
+    columns = tuple(
+        replace(column, quality=())
+        if column.name in table.primary_key
+        else replace(column, required=False, unique=False, enum=None, constraints=(), quality=())
+        for column in table.columns
+        if column.name in (*table.primary_key, cursor)
     )
-    yield from report.violations
+    of_keys = replace(table, columns=columns, quality=(), relationships=())
+    return _validate(load, of_keys, replace(deletions, undeclared=()))
+
+
+def _validate(load: Load, table: Table, batch: Batch) -> Report:
+    return validate_batch(load.runner.engine, load.product.contract, table, batch, now=load.now)
 
 
 def _meaning(load: Load, batch: Batch) -> str:

@@ -20,6 +20,8 @@ class Change:
     drop: str  # a condition that the published rows to remove meet
     violations: tuple[Violation, ...] = ()
     restated: tuple[str, ...] = ()
+    deletions: int = 0  # how many of the batch's rows are
+    tombstones: str | None = None  # a query for the key and cursor of each
 
 
 def plan(load: Load, batch: Batch, deletions: Batch | None) -> Change:
@@ -115,10 +117,21 @@ def _with_deletions(load: Load, new: str, change: Change, deletions: Batch) -> C
     key = table.primary_key
     columns = tuple(column for column in table.columns if column.name in (*key, cursor))
     gone = load.runner.typed(deletions, replace(table, columns=columns))
+    count = load.value(f"SELECT count(*) FROM {gone}")
+    if not count:
+        return change
     both = matched(new, gone, equal(key))
     torn = load.offenders("primaryKey", key, both, "a key that the batch also deletes")
-    due = equal(key)
+    due, tombstones = equal(key), None
     if cursor:
-        due += f" AND coalesce(new.{quote_name(cursor)} >= old.{quote_name(cursor)}, true)"
+        order = quote_name(cursor)
+        due += f" AND coalesce(new.{order} >= old.{order}, true)"
+        # A deletion with no cursor is at least as late as the row that it deletes.
+        tombstones = (
+            f"SELECT {', '.join(f'new.{quote_name(name)}' for name in key)}, "
+            f"coalesce(new.{order}, old.{order}) AS {order} "
+            f"FROM {gone} new LEFT JOIN {old_rows(load)} old ON {equal(key)}"
+        )
     drop = f"({change.drop} OR EXISTS (SELECT 1 FROM {gone} new WHERE {due}))"
-    return replace(change, drop=drop, violations=(*change.violations, *torn))
+    violations = (*change.violations, *torn)
+    return replace(change, drop=drop, violations=violations, deletions=count, tombstones=tombstones)

@@ -7,10 +7,12 @@ from pathlib import Path
 from dmesh_dagster.checks.report import Report
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.sql import quote_files
+from dmesh_dagster.pipeline.cluster.refused import FINGERPRINT, fingerprint, stays_in_cluster
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.runner import LocalRunner
 from dmesh_dagster.pipeline.steps.deletions import table_to_read
 from dmesh_dagster.pipeline.steps.validate import BAD_ROWS
+from dmesh_dagster.storage.home import REFUSED
 
 WHOLE_BATCH = "batch.parquet"
 _MOST_ROWS = 1_000_000  # for each rule of the whole table
@@ -30,9 +32,12 @@ def keep_refused(load: Load, report: Report, releasable: Batch | None) -> Path:
         LocalRunner(load.con, load.folder).save(f"FROM {rows}", folder / BAD_ROWS)
     elif found:
         shutil.move(found[0], folder / BAD_ROWS)
-    for earlier in folder.parent.glob(f"*/{WHOLE_BATCH}"):  # only the newest can be released
-        earlier.unlink()
-    if releasable:
+    for name in (WHOLE_BATCH, FINGERPRINT):  # only the newest can be released
+        for earlier in folder.parent.glob(f"*/{name}"):
+            earlier.unlink()
+    if releasable and stays_in_cluster(load):
+        (folder / FINGERPRINT).write_text(fingerprint(load, releasable), encoding="utf-8")
+    elif releasable:
         rows = load.runner.typed(releasable, table_to_read(load.product))
         load.runner.save(f"SELECT * FROM {rows}", folder / WHOLE_BATCH)
     return folder
@@ -45,7 +50,7 @@ def keep_error(load: Load, details: str) -> Path:
 
 
 def _new_folder(load: Load) -> Path:
-    refused = load.ws.home / "refused"
+    refused = load.ws.home / REFUSED
     refused.mkdir(mode=0o700, exist_ok=True)
     folder = refused / load.product.key / f"{load.now:%Y%m%dT%H%M%S}-{load.folder.name[:6]}"
     folder.mkdir(parents=True, exist_ok=True)

@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 
 from dmesh_dagster.checks.report import Report, Violation
 from dmesh_dagster.contracts.findings import Severity
-from dmesh_dagster.mesh.model import SqlBuild
 from dmesh_dagster.pipeline.identity.mapping import AMBIGUOUS
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.steps.validate import FOUNDATIONS
-from dmesh_dagster.storage.versions import Version
+from dmesh_dagster.storage.versions import DEGRADED, Version
 
 _NEVER = (*FOUNDATIONS, "conflict", "corrects", "deleteMarker", AMBIGUOUS)
 _RELEASED = "Released: "
@@ -36,15 +35,18 @@ class Waiver:
             f"{self.requested_by} released a batch that breaks {rules or 'its contract'}, "
             f"and {self.approved_by} approved: {self.reason.rstrip('.')}."
         )
-        marks = version.marks | {"degraded": degraded}
+        marks = version.marks | {DEGRADED: degraded}
         return version.model_copy(
-            update={"action": "release", "reason": self.reason, "marks": marks}
+            update={
+                "action": "release",
+                "by": self.requested_by,
+                "reason": self.reason,
+                "marks": marks,
+            }
         )
 
 
 def can_be_waived(load: Load, report: Report) -> bool:
-    if load.ws.trino and isinstance(load.product.build, SqlBuild):
-        return False  # the batch would have to leave the cluster to be kept
     blocking = (each for each in report.violations if each.severity is Severity.ERROR)
     return all(_can_be_waived(load, each) for each in blocking)
 

@@ -11,6 +11,7 @@ from dmesh_dagster.engines.types import sql_type
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.commits import Writer
 from dmesh_dagster.pipeline.load import Load
+from dmesh_dagster.pipeline.readiness import standing_refusal
 from dmesh_dagster.pipeline.runner import Runner
 from dmesh_dagster.pipeline.steps.existing import (
     STAMP_TYPES,
@@ -20,8 +21,9 @@ from dmesh_dagster.pipeline.steps.existing import (
 )
 from dmesh_dagster.pipeline.steps.modes import EVERY_ROW, NO_ROW, Change
 from dmesh_dagster.pipeline.steps.partitions import partitioning
+from dmesh_dagster.pipeline.steps.tombstones import next_tombstones
 from dmesh_dagster.pipeline.steps.validate import judges_history, with_violations
-from dmesh_dagster.storage.versions import Version, digest
+from dmesh_dagster.storage.versions import DEGRADED, Version, digest
 from dmesh_dagster.storage.views import FILE
 
 if TYPE_CHECKING:
@@ -42,13 +44,23 @@ class Draft:
     written: int  # how many of the batch's rows are in them
 
 
-def draft(load: Load, change: Change, cursor: Mapping[str, str], marks: Mapping[str, str]) -> Draft:
+def draft(
+    load: Load, change: Change, cursor: Mapping[str, str], marks: Mapping[str, str], *, empty: bool
+) -> Draft:
     product, writer = load.product, load.writer
+    earlier = load.previous.marks if load.previous else {}
+    if empty and change.drop != EVERY_ROW and DEGRADED in earlier:  # no rows are no clean load
+        marks = {**marks, DEGRADED: earlier[DEGRADED]}
     types = {name: sql_type(type) for name, type in column_types(product).items()}
     layout = writer.table.layout_for(types, partitioning(product))
     kept = files_without(writer, load.runner, product, layout, change.drop)
     version = _version(load, load.clock()).model_copy(
-        update={"cursor": dict(cursor), "marks": dict(marks), "restated": change.restated}
+        update={
+            "cursor": dict(cursor),
+            "marks": dict(marks),
+            "restated": change.restated,
+            "tombstones": next_tombstones(load, change.tombstones),
+        }
     )
     values = (f"'{load.now}'", f"'{version.published_at}'", str(version.number))
     stamps = (
@@ -86,13 +98,20 @@ def files_without(
     return kept + runner.write(table, staying, layout)
 
 
-def with_effects(load: Load, drafted: Draft, report: Report) -> Report:
+def with_effects(load: Load, change: Change, drafted: Draft, report: Report) -> Report:
     """Adds what the load does to the table, where the batch's size does not tell."""
     settings = load.product.settings
     if settings.mode in ("append", "merge"):
-        skipped = report.rows - drafted.written
+        skipped = report.rows - drafted.written - change.deletions
         note = f"Rows written: {drafted.written:,}. Already published: {skipped:,}."
+        note += f" Deletions: {change.deletions:,}." if change.deletions else ""
         report = replace(report, notes=(*report.notes, note))
+    if not report.rows and settings.mode != "replace" and not load.partition:
+        with load.ws.state.connect() as connection:
+            refusal = standing_refusal(connection, load.product)
+        if refusal and refusal.batch_rows:
+            note = "This batch is empty, so it does not make up for the refused batch before it."
+            report = replace(report, notes=(*report.notes, note))
     ceiling, count = settings.partitions.ceiling, len({file.partition for file in drafted.files})
     if not ceiling or count < ceiling * _NEAR_CEILING:
         return report
@@ -124,6 +143,6 @@ def _version(load: Load, now: datetime) -> Version:
         contract_since=1 if judges_history(load) else since,
         source_figures=load.source_figures,
         origin=number,
-        previous=previous.origin if previous else None,
+        previous_origin=previous.origin if previous else None,
         added_columns=added_columns(load),
     )

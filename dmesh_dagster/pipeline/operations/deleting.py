@@ -1,1 +1,0 @@
-from dmesh_dagster.pipeline.operations.deletion import *  # noqa: F403

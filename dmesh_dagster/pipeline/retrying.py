@@ -1,1 +1,0 @@
-from dmesh_dagster.pipeline.retries import *  # noqa: F403

@@ -1,1 +1,0 @@
-from dmesh_dagster.pipeline.steps.validate import *  # noqa: F403
