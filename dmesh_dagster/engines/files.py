@@ -1,6 +1,7 @@
 """Reading data files, the same way for `check` and for `run`."""
 
 import glob
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -107,7 +108,8 @@ def open_file(
             is_json = _text_format(file, head) == "json"
             text = encoding.as_utf8(con, path, name, options.encoding, lines=not is_json)
             if is_json:
-                return read_records(con, text, table, options)
+                by_line = file.suffix in ("jsonl", "ndjson")
+                return read_records(con, text, table, options, by_line=by_line)
             rows = read_delimited(con, text, folded_names(table), options)
     return _with_doubts(rows, table) if table else rows
 
@@ -126,6 +128,12 @@ def _text_format(file: DataFile, head: bytes) -> str:
     if not head:
         raise DmeshError("The file is empty.", file=name)
     start = head[:1024].decode(encoding.marked_encoding(head) or "utf-8", "ignore").lstrip()
+    if re.match(r"(?i)<(\?xml|!doctype|html|table|meta|head)\b", start):
+        raise DmeshError(
+            "The file is a web page or XML, whatever its name says.",
+            fix="Open it in a spreadsheet program, and save it as .xlsx or CSV.",
+            file=name,
+        )
     looks = "json" if start[:1] == "{" or "".join(start.split())[:2] in ("[{", "[]") else "csv"
     return _TEXT_FORMATS.get(suffix, looks)
 

@@ -1,6 +1,7 @@
 """A source as a transform sees it: with no contract, a column gets a type only if every value
 survives it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -64,7 +65,9 @@ def _typed(con: Connection, texts: Sequence[Rows], options: ReadOptions) -> str:
 def _copy_text(con: Connection, rows: Rows, names: dict[str, str]) -> Path:
     cells = dict(zip(map(fold, rows.names), rows.cells, strict=True))
     if len(cells) < len(rows.names):
-        raise DmeshError("Two columns have the same name.", fix="Rename one.", file=rows.file)
+        [(repeated, _)] = Counter(map(fold, rows.names)).most_common(1)
+        cause = f"Two columns are called {names[repeated]!r}."
+        raise DmeshError(cause, fix="Rename or remove one.", file=rows.file)
     if not rows.json and (missing := names.keys() - cells.keys()):
         raise DmeshError(
             f"The column {names[min(missing)]!r} is missing from this file, though others have it.",

@@ -7,11 +7,18 @@ from duckdb.sqltypes import DuckDBPyType
 
 from dmesh_dagster.contracts.model import Column, DataType, Kind, Table
 from dmesh_dagster.engines.duckdb import Connection, one_row
-from dmesh_dagster.engines.sql import matches, quote_name, quote_text
+from dmesh_dagster.engines.sql import matches, quote_name
 from dmesh_dagster.engines.staging import typed_select
-from dmesh_dagster.engines.values.moments import NAIVE
+from dmesh_dagster.engines.values.hints import epoch_of
 from dmesh_dagster.engines.values.numbers import respell
 from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.governance.words import key_stem, words
+from dmesh_dagster.onboarding.doubts import (
+    doubt_last_row,
+    doubt_long_numbers,
+    doubt_nulls,
+    doubt_text,
+)
 from dmesh_dagster.onboarding.draft import Draft, DraftColumn
 from dmesh_dagster.onboarding.personal import is_personal_value
 from dmesh_dagster.onboarding.source import Source
@@ -22,22 +29,27 @@ _ISO_FORMATS = {
     Kind.TIME: "HH:mm:ss",
     Kind.TIMESTAMP: "yyyy-MM-dd'T'HH:mm:ss",
 }
-_AMOUNT = r"[-(]?\d[\d.,' ]*\)?"
-# Values that a person reads as numbers or dates, and what would let dmesh do so.
-_DISGUISES = {
-    r"\d\d?[/.-](?:\d\d?|[A-Za-z]{3})[/.-]\d\d(?: \d\d?:\d\d.*)?": (
-        "its years have two digits. If it holds dates, give it that logicalType and a format "
-        "such as dd/MM/yy."
-    ),
-    rf"-?\p{{Sc}} ?{_AMOUNT}|{_AMOUNT}[\p{{Sc}}%]": (
-        "its numbers have a currency or percent sign. Export them without, or convert them in SQL."
-    ),
-}
+_TIME_WORDS = frozenset(
+    (
+        "at",
+        "on",
+        "ts",
+        "time",
+        "timestamp",
+        "date",
+        "day",
+        "epoch",
+        "created",
+        "updated",
+        "modified",
+    )
+)
 
 
 def draft_types(source: Source) -> Draft:
     types = source.types()
-    if any(map(is_personal_value, types)) or all(name[:1].isdigit() for name in types):
+    numbered = all(name[:1].isdigit() for name in types) and "header_line" not in source.settings
+    if numbered or any(map(is_personal_value, types)):
         fix = "Add a line that names the columns, or point at it with --header-line."
         raise DmeshError("The first row holds data, not names.", fix=fix, file=source.file)
     draft = Draft([DraftColumn(name) for name in types])
@@ -73,7 +85,6 @@ def _type_text(draft: Draft, source: Source, types: Mapping[str, DuckDBPyType]) 
     untyped = (Column(name=name, type=DataType(kind=Kind.ANY)) for name in types)
     table = Table(name="draft", columns=tuple(untyped))
     batch = source.read(table)
-    draft.to_do += batch.notes  # such as lines that were taken for a title
     con, texts = source.con, f"({typed_select(batch, table)})"
     spellings = {}
     for column in draft.columns:
@@ -83,22 +94,44 @@ def _type_text(draft: Draft, source: Source, types: Mapping[str, DuckDBPyType]) 
         tried = MOMENTS if (source.holds, type.id) == ("json", "varchar") else EVERY_TYPE
         if str(type) == "JSON":
             _declare_json(con, texts, column)
-        elif type.id != "bigint" and (found := find_spelling(con, texts, column.name, tried)):
+        elif type.id == "bigint":
+            _guess_counted_moment(con, texts, column)
+        elif found := find_spelling(con, texts, column.name, tried):
             spellings[column.name] = found
         elif type.id == "varchar" and source.holds == "text":
-            _query_strays(con, texts, draft, column)
-            _query_disguise(con, texts, draft, column)
+            doubt_text(con, texts, draft, column)
     mark = _choose_mark(draft, source, spellings, types)
     for name, spelling in spellings.items():
         if spelling.type.kind is Kind.NUMBER:
             _declare_number(con, texts, draft.column(name), mark)
+            doubt_long_numbers(con, texts, draft, draft.column(name))
         elif spelling.type.kind is Kind.BOOLEAN:
             draft.column(name).declare("logicalType", "boolean")
         else:
             _declare_moment(draft, draft.column(name), spelling)
-    if words := sorted({word for spelling in spellings.values() for word in spelling.nulls}):
-        source.settings["nulls"] = [*source.settings.get("nulls", ()), *words]
-        _query_nulls(con, texts, draft, words)
+    if nulls := sorted({word for spelling in spellings.values() for word in spelling.nulls}):
+        source.settings["nulls"] = [*source.settings.get("nulls", ()), *nulls]
+        doubt_nulls(con, texts, draft, nulls)
+    if source.holds == "text":
+        doubt_last_row(con, texts, draft)
+
+
+def _guess_counted_moment(con: Connection, texts: str, column: DraftColumn) -> None:
+    """A whole number is a time only if its name says so, as well as its size."""
+    name, cell = words(column.name), quote_name(column.name)
+    if key_stem(column.name) or not _TIME_WORDS.intersection(name):
+        return
+    ends = one_row(con, f"SELECT min({cell}::BIGINT), max({cell}::BIGINT) FROM {texts}")
+    first, last = (epoch_of(str(end)) for end in ends)
+    packed = matches(cell, r"(?:19|20)\d{6}") + f" AND try_strptime({cell}, '%Y%m%d') IS NOT NULL"
+    if first and first == last:
+        kind, format, reason = "timestamp", first, "its name and size suggest a count from 1970"
+    elif one_row(con, f"SELECT bool_and({packed}) FROM {texts} WHERE {cell} IS NOT NULL")[0]:
+        kind, format, reason = "date", "yyyyMMdd", "its name and digits suggest a date"
+    else:
+        return
+    column.guess("logicalType", kind, reason)
+    column.declare("logicalTypeOptions", {"format": format})
 
 
 def _choose_mark(
@@ -164,38 +197,3 @@ def _declare_json(con: Connection, texts: str, column: DraftColumn) -> None:
         column.declare("logicalType", "array" if found == {"["} else "object")
     else:
         column.declare("physicalType", "json")
-
-
-def _query_strays(con: Connection, texts: str, draft: Draft, column: DraftColumn) -> None:
-    """A total row or one mistyped cell turns a column of numbers or dates into text."""
-    cell = quote_name(column.name)
-    for what, shape in (("numbers", r"-?(?:0|[1-9]\d*)(?:[.,]\d+)?"), ("dates", NAIVE)):
-        fit, codes = matches(cell, shape), matches(cell, r"[\d ()+-]+")
-        counts = f"count_if({fit}), count_if(NOT {fit} AND NOT {codes}), count({cell})"
-        fitting, strays, filled = one_row(con, f"SELECT {counts} FROM {texts}")
-        if strays and fitting >= 0.75 * filled:
-            column.guess("logicalType", "string", f"not all its values are {what}")
-            draft.to_do.append(
-                f"{column.name} is drafted as text, though {fitting:,} of its {filled:,} values "
-                f"are {what}. If all should be, correct the rest and its logicalType."
-            )
-
-
-def _query_disguise(con: Connection, texts: str, draft: Draft, column: DraftColumn) -> None:
-    shares = (f"avg({matches(quote_name(column.name), shape)}::INT)" for shape in _DISGUISES)
-    found = one_row(con, f"SELECT {', '.join(shares)} FROM {texts}")
-    for share, reason in zip(found, _DISGUISES.values(), strict=True):
-        if share and share >= 0.75:
-            draft.to_do.append(f"{column.name} is drafted as text, since {reason}")
-
-
-def _query_nulls(con: Connection, texts: str, draft: Draft, words: list[str]) -> None:
-    """`nulls` holds for the whole source, and in a text column NA may be Namibia."""
-    listed = ", ".join(map(quote_text, words))
-    for column in (column for column in draft.columns if column.kind == "string"):
-        cell = quote_name(column.name)
-        if word := one_row(con, f"SELECT min({cell}) FROM {texts} WHERE {cell} IN ({listed})")[0]:
-            draft.to_do.append(
-                f"Confirm that {word!r} means null in the text column {column.name} too. "
-                "If not, take it out of `nulls` in domain.yaml."
-            )

@@ -80,6 +80,7 @@ class Draft:
     purpose: str | None = None
     source: dict[str, Any] | None = None  # its entry in domain.yaml
     to_do: list[str] = field(default_factory=list)
+    notes: tuple[str, ...] = ()  # on how the source was read
 
     def column(self, name: str) -> DraftColumn:
         return next(column for column in self.columns if column.name == name)

@@ -31,6 +31,7 @@ def complete_from_data(draft: Draft, source: Source, now: datetime) -> None:
     report = validate_batch(
         source.con, contract, contract.tables[0], batch, now=now, freshness=True
     )
+    draft.notes = report.notes
     draft.to_do += (
         f"The data breaks the draft. {describe_violation(violation)}"
         for violation in report.violations

@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from dmesh_dagster.engines.connectors.postgres_session import one_snapshot
-from dmesh_dagster.engines.duckdb import connect, explained
-from dmesh_dagster.engines.files import find_files
+from dmesh_dagster.engines.duckdb import Connection, connect, explained
+from dmesh_dagster.engines.files import DataFile, find_files, open_file
 from dmesh_dagster.engines.options import ReadOptions
 from dmesh_dagster.engines.sources import describe_source
 from dmesh_dagster.errors import DmeshError
@@ -47,13 +47,13 @@ def find_origin(given: str, table: str | None, options: ReadOptions) -> Origin:
     path = Path(given).expanduser()
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
     plain = [part for part in path.parts if not glob.has_magic(part) or path.exists()]
+    return Origin(plain[-1].partition(".")[0], partial(_from_files, path, options))
+
+
+def _from_files(path: Path, options: ReadOptions, folder: Path, now: datetime) -> Draft:
     settings = {key: value for key, value in asdict(options).items() if value}
-    return Origin(plain[-1].partition(".")[0], partial(_from_files, path, settings))
-
-
-def _from_files(path: Path, settings: dict[str, Any], folder: Path, now: datetime) -> Draft:
     with connect() as con, explained("Cannot draft a contract from the data"):
-        source = Source(con, {"path": str(path), **settings}, _holds(find_files([path])[0].path))
+        source = Source(con, {"path": str(path), **settings}, _holds(con, path, options))
         draft = draft_types(source)
         complete_from_data(draft, source, now)
     # Only now, since a path cannot be read through a folder that does not exist yet.
@@ -61,12 +61,11 @@ def _from_files(path: Path, settings: dict[str, Any], folder: Path, now: datetim
     return draft
 
 
-def _holds(path: Path) -> Literal["text", "json", "typed"]:
-    with path.open("rb") as file:
-        if file.read(4) == b"PAR1":
-            return "typed"
-    is_json = any(suffix.lower() in (".json", ".jsonl", ".ndjson") for suffix in path.suffixes)
-    return "json" if is_json else "text"
+def _holds(con: Connection, path: Path, options: ReadOptions) -> Literal["text", "json", "typed"]:
+    first = open_file(con, find_files([path])[0], None, options)
+    if isinstance(first, DataFile):
+        return "typed"
+    return "json" if first.json else "text"
 
 
 def _from_postgres(uri: str, table: str, folder: Path, now: datetime) -> Draft:

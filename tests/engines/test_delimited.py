@@ -89,6 +89,7 @@ def test_a_missing_column_has_no_field(read):
         (gzip.compress(CLEAN.encode())[:-6], None, "gzip"),
         ("id,v,V,v\n1,a,b,c\n", None, "Two columns"),
         ("", None, "empty"),
+        ("<html><table><tr><td>id</td></tr>\n", None, "a web page"),
         ("\n \n", None, "empty"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", None, "not a file that dmesh can read"),
     ],

@@ -75,3 +75,27 @@ def test_a_broken_file_is_refused(read, content, line, words):
         read(content, TABLE, "data.json")
     assert refused.value.line == line
     assert "secr" not in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"id": 9, "data": [{"id": 1}, {"id": 2, "v": "a"}]}',
+        '{"d": {"count": 2, "results": [{"id": 1}, {"id": 2}]}}',
+    ],
+)
+def test_records_are_found_in_an_answer_with_keys_of_its_own(con, read, content):
+    batch = read(content, table(id="integer", v="string"), "a.json")
+    assert values(con, batch, "id") == [1, 2]
+
+
+@pytest.mark.parametrize(("name", "declared"), [("a.jsonl", "other"), ("a.json", "lines")])
+def test_one_record_that_holds_a_list_stays_one_record(con, read, name, declared):
+    content = '{"id": 9, "lines": [{"id": 1, "other": 1}, {"id": 2}]}'
+    batch = read(content, table(id="integer", **{declared: "any"}), name)
+    assert values(con, batch, "id") == [9]
+
+
+def test_a_table_saved_by_column_gets_a_note(read):
+    batch = read('{"id": {"0": 1, "1": 2}}', table(id="integer"), "a.json")
+    assert 'orient="records"' in batch.notes[0]

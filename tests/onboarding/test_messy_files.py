@@ -51,3 +51,34 @@ def test_a_domain_that_could_never_load_is_refused_at_once(draft, dmesh, write, 
 def test_init_refuses_an_email_that_is_none(dmesh, folder):
     assert dmesh("init", "--email", "data-team").code == 2
     assert not any(folder.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [
+        ("sku,v\nA,1\nB,2\nGrand Total,3\n", "looks like a total"),
+        ("id,v\n1,4.00638E+12\n", "cuts a long code short"),
+        ('id,v\n1,="01234"\n', "are formulas"),
+        ("id,at\n1,2026-03-01T09:00:00.123456789Z\n", "below a microsecond"),
+    ],
+)
+def test_what_no_rule_would_catch_is_pointed_out(draft, write, content, says):
+    ran, _ = draft(write("orders.csv", content))
+    assert says in ran.out
+
+
+def test_a_whole_number_is_drafted_as_a_time_if_its_name_and_size_agree(draft, write):
+    row = '{"id": 1772355600, "created": 1772355600, "ts": 1772355600000, "day": 20260301, "at": 5}'
+    _, contract = draft(write("orders.jsonl", row))
+    formats = [column.type.format for column in contract.tables[0].columns]
+    assert formats == [None, "epoch_second", "epoch_millis", "yyyyMMdd", None]
+
+
+def test_json_is_known_by_its_content_so_its_strings_stay_strings(draft, write):
+    _, contract = draft(write("orders.txt", '{"id": "1"}\n{"id": "2"}\n'))
+    assert contract.tables[0].columns[0].type.kind == "string"
+
+
+def test_a_header_of_years_is_taken_once_it_is_pointed_at(draft, write):
+    _, contract = draft(write("orders.csv", "2025,2026\n1,2\n"), "--header-line", "1")
+    assert [column.name for column in contract.tables[0].columns] == ["2025", "2026"]

@@ -66,11 +66,14 @@ def _print(slot: "Slot", draft: "Draft", added: "Added") -> None:
     from dmesh_dagster.checks.render import printable
 
     out = console()
-    out.print(f"✓ Drafted {slot.key}, with {len(draft.columns)} columns", style="bold green")
+    count = len(draft.columns)
+    out.print(f"✓ Drafted {slot.key}, with {count} column{'s' * (count != 1)}", style="bold green")
     for path in added.written:
         out.print(f"  wrote {location(path)}")
     if sensitive := [column.name for column in draft.columns if column.sensitive]:
         out.print(printable(f"  Sensitive, so masked for other teams: {', '.join(sensitive)}"))
+    for note in draft.notes:
+        out.print(printable(f"  note: {note}"))
     for lookalike in added.lookalikes:
         out.print(f"! It may exist already: {lookalike}", style="yellow")
     errors = [finding for finding in added.findings if finding.severity == "error"]

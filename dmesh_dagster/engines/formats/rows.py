@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+MAX_COLUMNS = 10_000
 MAX_ROW_BYTES = 8 * 2**20
 TOO_LONG = f"is longer than the limit of {MAX_ROW_BYTES // 2**20} MiB."
 

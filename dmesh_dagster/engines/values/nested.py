@@ -1,5 +1,6 @@
 """JSON as any type. A value with one part of the wrong type does not fit."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -65,9 +66,14 @@ def parse_json(json: str, type: DataType, spelling: str | None = None) -> str:
     if type.kind is Kind.INTEGER:
         return f"CASE WHEN NOT {_is_rounded(json)} THEN {value} END"
     any_json = type.kind is Kind.STRING and type.physical in ("json", "jsonb", "variant")
-    if type.kind in (Kind.STRING, *MOMENTS) and not any_json and type.format not in EPOCHS:
+    if type.kind in (Kind.STRING, *MOMENTS) and not any_json and not _is_all_digits(type.format):
         return f"CASE WHEN json_type({json}) = 'VARCHAR' THEN {value} END"
     return value
+
+
+def _is_all_digits(format: str | None) -> bool:
+    """Whether a number can be written in it. Year first, it has no leading zero to lose."""
+    return format in EPOCHS or bool(re.fullmatch("yyyy[MdHms]*", format or ""))
 
 
 def _is_rounded(json: str) -> str:
