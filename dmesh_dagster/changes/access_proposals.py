@@ -11,10 +11,11 @@ from dmesh_dagster.changes.proposal import Need, Proposal, Role
 from dmesh_dagster.changes.routing import platform_of, privacy_of
 from dmesh_dagster.changes.rules import Rule
 from dmesh_dagster.contracts.model import Column
+from dmesh_dagster.contracts.suggest import fold
 from dmesh_dagster.governance.access import grant_for
 from dmesh_dagster.governance.policies import POLICIES
 from dmesh_dagster.governance.policies.privacy import unlabelled_columns
-from dmesh_dagster.governance.policy import Context
+from dmesh_dagster.governance.policy import Context, source_columns
 from dmesh_dagster.mesh.model import Consumer, Mesh, Product, SourceBuild
 from dmesh_dagster.phrases import listed
 
@@ -127,21 +128,22 @@ def _relabelled(base: Context, head: Context, key: str) -> Iterator[Change]:
 
 def _reloaded(base: Context, head: Context, product: Product) -> Iterator[Change]:
     """A source's column that one product calls sensitive, newly published by another as not."""
-    build, old = product.build, base.mesh.products.get(product.key)
-    if not (isinstance(build, SourceBuild) and product.served):
+    if not (isinstance(product.build, SourceBuild) and product.served):
         return
-    same_source = old and isinstance(old.build, SourceBuild) and old.build.name == build.name
+    old = base.mesh.products.get(product.key)
     for column in product.table.columns:
-        # The policy minds a column with no label, and the diff one that was there before.
-        was_there = old and same_source and old.table.column(column.name)
-        if column.sensitive or not column.classification or was_there:
+        read = source_columns(product, column)
+        earlier = old and old.table.column(column.name)
+        # The policy minds a column with no label, and the diff one that was read so before.
+        was_read = old and earlier and source_columns(old, earlier) == read
+        if column.sensitive or not column.classification or was_read:
             continue
-        read = product.domain, f"source.{build.name}".lower(), column.name.lower()
-        if other := base.sensitive_sources.get(read) or head.sensitive_sources.get(read):
+        keys = [(product.domain, source, fold(name)) for source, name in read]
+        others = (side.sensitive_sources.get(key) for side in (base, head) for key in keys)
+        if other := next(filter(None, others), None):
             message = f"{column.name} is {column.classification}, though {other} is sensitive"
-            yield Spot(product.key, column.place).found(
-                Rule.RELABELLED, message, read, column.classification
-            )
+            spot = Spot(product.key, column.place)
+            yield spot.found(Rule.RELABELLED, message, column.name, column.classification, other)
 
 
 def _exceptions(base: Mesh, head: Mesh) -> Iterator[tuple[Change, str]]:

@@ -12,11 +12,11 @@ from dmesh_dagster.mesh.model import Consumer
 
 
 class Role(StrEnum):
-    PLATFORM = "platform team"
-    CONSUMER = "affected consumer"
+    PLATFORM = "platform"
+    CONSUMER = "consumer"
     PRODUCER = "producer"
-    PRIVACY = "privacy team"
-    APPROVER = "named approver"
+    PRIVACY = "privacy"
+    APPROVER = "approver"  # whom an exception names
 
 
 Need = tuple[str, Role]

@@ -6,9 +6,12 @@ from datetime import datetime
 from functools import cached_property
 
 from dmesh_dagster.contracts.findings import Place
+from dmesh_dagster.contracts.model import Column
+from dmesh_dagster.contracts.suggest import fold
 from dmesh_dagster.governance.conflicts import Conflict, conflicts
 from dmesh_dagster.mesh.entities import Bridge, KeyColumn, bridges, key_columns
-from dmesh_dagster.mesh.model import Mesh, Product, SourceBuild
+from dmesh_dagster.mesh.model import Mesh, Product, SourceBuild, SqlBuild
+from dmesh_dagster.mesh.origins import Origin
 from dmesh_dagster.mesh.settings.governing import Mode
 
 
@@ -48,19 +51,31 @@ class Context:
 
     @cached_property
     def sensitive_sources(self) -> Mapping[tuple[str, str, str], str]:
-        """The sensitive column that is loaded from each (domain, source.<name>, column)."""
+        """The sensitive column that each (domain, source.<name>, folded column) is copied into."""
         return {
-            (p.domain, f"source.{p.build.name}".lower(), c.name.lower()): f"{p.key}.{c.name}"
-            for p in self.mesh.all_declared()
-            if isinstance(p.build, SourceBuild)
-            for c in p.table.columns
-            if c.sensitive
+            (product.domain, source, fold(name)): f"{product.key}.{column.name}"
+            for product in self.mesh.all_declared()
+            for column in product.table.columns
+            if column.sensitive
+            for source, name in source_columns(product, column)
         }
 
     def refused_for(self, rule: str, product: Product) -> Iterator[Miss]:
         """The misses of a policy that loading has already had to apply."""
         entry = self.mesh.unregistered.get(product.key)
         return (Miss(e.place, e.message) for e in (entry.errors if entry else ()) if e.rule == rule)
+
+
+def source_columns(product: Product, column: Column) -> list[Origin]:
+    """The columns of sources that it may be a copy of."""
+    build = product.build
+    if isinstance(build, SourceBuild):
+        names = filter(None, (column.name, column.physical_name))
+        return [(f"source.{build.name}".lower(), name) for name in names]
+    if isinstance(build, SqlBuild) and build.trace:
+        copied = build.trace.output.column(column.name.lower()).copied
+        return sorted(origin for origin in copied if origin[0].startswith("source."))
+    return []
 
 
 Check = Callable[[Product, Context], Iterable[Miss]]

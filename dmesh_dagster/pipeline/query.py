@@ -1,5 +1,6 @@
 """A person's query over the published tables, as one team may see them."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ def ask(
     sql: str,
     now: datetime,
     team: str | None = None,
-    versions: Mapping[str, int] = {},
+    versions: Mapping[str, int] | None = None,
 ) -> Iterator[Answer]:
     """`versions` gives an earlier version to read, by table; "" stands for the only one."""
     if team is not None and team not in ws.mesh.teams:
@@ -50,7 +51,7 @@ def ask(
     read: list[Publication] = []
 
     def admit(names: set[str]) -> list[Publication]:
-        read.extend(_publications(ws, _keys(ws, names), versions))
+        read.extend(_publications(ws, _keys(ws, names), versions or {}))
         if team:
             _log_access(ws, team, read, sql, now)
         return read
@@ -61,9 +62,33 @@ def ask(
         answer = answer_in_cluster(ws.mesh, ws.trino, query, admit(keys), team)
     else:
         answer = _answer_here(ws, sql, team, admit)
-    with answer as (columns, rows):
-        notes = [note for each in read for note in _notes(ws, each, team, columns)]
+    with _naming_unregistered(ws, team, read, sql), answer as (columns, rows):
+        notes = [note for each in read for note in _notes(ws, each, team, columns, sql)]
         yield Answer(_distinct(columns), rows, notes)
+
+
+@contextmanager
+def _naming_unregistered(
+    ws: Workspace, team: str | None, read: list[Publication], sql: str
+) -> Iterator[None]:
+    """To the engine, a column that the team has not registered for is just not there."""
+    try:
+        yield
+    except DmeshError as error:
+        for publication in read:
+            access = serving.access_to(ws.mesh, publication, team)
+            names = (column.name for column in publication.contents.declared)
+            lacking = [n for n in names if n not in access.columns and _names(error.cause, n)]
+            if access.allowed and (asked := [name for name in lacking if _names(sql, name)]):
+                raise DmeshError(
+                    f"{team} has not registered for {publication.version.table}.{asked[0]}.",
+                    fix=f"Add it to `columns` in teams/{team}.yaml, for its owner to approve.",
+                ) from None
+        raise
+
+
+def _names(text: str, column: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(column)}(?!\w)", text, re.IGNORECASE))
 
 
 @contextmanager
@@ -84,6 +109,8 @@ def _answer_here(
             relation = con.sql(sql)
             yield relation.columns, _rows(con, relation)
     except duckdb.Error as error:
+        if unknown := re.match(r"Catalog Error: Table with name (\w+) does not exist", str(error)):
+            raise serving.not_served(ws.mesh, unknown[1], ws.served()) from None
         raise DmeshError(str(error)) from None
 
 
@@ -130,13 +157,16 @@ def _log_access(ws: Workspace, team: str, read: list[Publication], sql: str, now
 
 
 def _notes(
-    ws: Workspace, publication: Publication, team: str | None, columns: list[str]
+    ws: Workspace, publication: Publication, team: str | None, columns: list[str], sql: str
 ) -> Iterator[str]:
-    key = publication.version.table
+    """A mask that is only filtered on, or a row filter, would change a figure in silence."""
+    key, access = publication.version.table, serving.access_to(ws.mesh, publication, team)
     for mark, reason in publication.version.marks.items():
         yield f"{key} is {mark}: {reason}"
-    if masked := sorted(serving.access_to(ws.mesh, publication, team).masked & {*columns}):
+    if masked := sorted(name for name in access.masked if name in columns or _names(sql, name)):
         yield f"Masked in {key}, and so NULL: {', '.join(masked)}."
+    if access.row_filter:
+        yield f"{team} sees only the rows of {key} that its grant's `row_filter` leaves."
 
 
 def _rows(con: DuckDBPyConnection, relation: DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:

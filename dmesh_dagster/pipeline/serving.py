@@ -96,6 +96,8 @@ def not_served(mesh: Mesh, key: str, served: Iterable[str]) -> DmeshError:
         return DmeshError(f"{key} is not registered.", fix="Run `dmesh lint` to see why.")
     if key in mesh.unserved:
         return DmeshError(f"{key} is {mesh.unserved[key].contract.status}, so it is not served.")
-    near = closest(key, list(served))
+    keys = list(served)
+    by_name = {other.partition(".")[2]: other for other in keys}
+    near = closest(key, keys) or by_name.get(closest(key, by_name) or "")
     fix = f"Did you mean {near}?" if near else "`dmesh status` lists the tables."
     return DmeshError(f"The mesh has no table {key}.", fix=fix)

@@ -190,7 +190,7 @@ def test_a_false_positive_is_not_raised_again(repo):
     repo.change("Due in days or weeks.", "Due in days.", "1.0.3")
     repo.commit()
     repo.change("Due in days.", "Due in days or weeks.", "1.0.4")
-    assert (repo.verdict()["risk"], repo.verdict()["dismissed"]) == ("low", [finding])
+    assert (repo.verdict()["risk"], repo.verdict()["false_positives"]) == ("low", [finding])
     repo.change("Due in days or weeks.", "Due in hours.", "1.0.4")
     assert repo.missing() == {"platform"}
 

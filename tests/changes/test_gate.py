@@ -12,6 +12,7 @@ from tests.support.changes import V2, Repo
 from tests.support.meshes import (
     MRR,
     MRR_CONTRACT,
+    MRR_SQL,
     SUBSCRIPTIONS,
     SUBSCRIPTIONS_CONTRACT,
     MeshFolder,
@@ -34,6 +35,12 @@ def test_a_routine_change_needs_its_version_and_nobody(repo):
     repo.mesh.update(SUBSCRIPTIONS_CONTRACT, version="1.1.0")
     ran = repo.gate()
     assert ran.code == 0 and "low risk, approved automatically" in ran.out
+
+
+def test_the_warnings_that_a_change_brings_are_shown_and_do_not_block(repo):
+    repo.mesh.write(MRR_SQL, f"select sum(cents) as mrr from {SUBSCRIPTIONS} where status = 'PAID'")
+    ran = repo.gate()
+    assert ran.code == 0 and "is never 'PAID'" in ran.out and "(grain)" not in ran.out
 
 
 def test_a_break_names_the_change_version_teams_dashboards_and_ways_forward(repo):

@@ -1,5 +1,7 @@
 """The gate on what lies outside contracts: access, grants, policies and exceptions."""
 
+import pytest
+
 from tests.support.meshes import MRR, MRR_CONTRACT, MRR_SQL, SUBSCRIPTIONS, column
 
 
@@ -93,12 +95,24 @@ def test_a_relabelled_column_needs_the_privacy_team_even_under_an_exception(repo
     assert [need["team"] for need in waiting["needs"]] == ["legal"]
 
 
-def test_a_sensitive_source_column_cannot_be_published_again_as_internal(repo):
-    columns = [column("email", classification="internal")]
+@pytest.mark.parametrize(("name", "keys"), [("email", {}), ("note", {"physicalName": "E_Mail"})])
+def test_a_sensitive_source_column_cannot_be_published_again_as_internal(repo, name, keys):
+    repo.mesh.product(
+        "billing.payers_v1", [column(name, **keys)], settings={"from": "subscriptions"}
+    )
+    assert "is made from sensitive data" in repo.gate().out
+    columns = [column(name, classification="internal", **keys)]
     repo.mesh.product("billing.payers_v1", columns, settings={"from": "subscriptions"})
     assert "waiting for legal" in repo.gate().out
     repo.commit()
     assert repo.gate().code == 0
+
+
+def test_a_source_column_is_sensitive_if_a_query_copies_it_into_a_sensitive_one(repo):
+    read = "select phone as {} from source.subscriptions"
+    repo.mesh.product("billing.a_v1", [column("x", classification="pii")], sql=read.format("x"))
+    repo.mesh.product("billing.b_v1", [column("y")], sql=read.format("y"))
+    assert "y is made from sensitive data: billing.a_v1.x" in repo.gate().out
 
 
 def test_applying_rules_to_history_needs_the_platform_team(repo):

@@ -49,7 +49,8 @@ def test_codeowners_gives_each_team_its_own_files(repo, write):
     path = write(".github/CODEOWNERS", "* @acme/everyone\n")
     repo.mesh.update("teams/finance.yaml", forge="@acme/finance")
     assert repo.dmesh("changes", "codeowners", "--check").code == 1
-    assert repo.dmesh("changes", "codeowners").code == 0
+    written = repo.dmesh("changes", "codeowners", "--format", "json").json
+    assert written == {"file": ".github/CODEOWNERS", "state": "written"}
     assert repo.dmesh("changes", "codeowners", "--check").code == 0
     expected = {
         "/README.md": "@acme/everyone",

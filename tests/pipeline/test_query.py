@@ -35,7 +35,14 @@ def test_each_team_sees_what_it_was_granted(query):
     assert emails("--as", "support") == [
         {"id": n, "email": f"payer{n}@example.com"} for n in (1, 2)
     ]
+
+
+def test_a_mask_or_row_filter_that_could_move_a_figure_is_noted(query):
+    counted = f"select count(*) from {SUBSCRIPTIONS}"
     assert "Masked in" in query(f"from {SUBSCRIPTIONS}").err
+    assert "Masked in" in query(f"{counted} where EMAIL like 'payer%'").err
+    assert "row_filter" in query(counted, "--as", "support").err
+    assert query(counted).err == ""
 
 
 def test_reads_and_denials_are_logged_without_their_sql(query, published, dmesh):
@@ -70,6 +77,8 @@ def test_a_query_reads_no_file_and_writes_nothing(query, published, folder):
     [
         (["from billing.subscription_v1"], f"Did you mean {SUBSCRIPTIONS}"),
         ([f"from {MRR}"], f"dmesh run {MRR}"),
+        (["from subscriptions"], f"Did you mean {SUBSCRIPTIONS}"),
+        ([f"select cents from {SUBSCRIPTIONS}", "--as", "support"], "teams/support.yaml"),
         (["selec 1"], "syntax error"),
         (["select 1", "--as", "finanse"], "finance"),
         ([f"from {SUBSCRIPTIONS}", "--version", "9"], "dmesh history"),

@@ -18,6 +18,13 @@ from dmesh_dagster.mesh.model import Consumer
 from dmesh_dagster.mesh.settings.changing import Notice
 
 MARKS = {State.APPROVED: "✓", State.WAITING: "…", State.BLOCKED: "✗"}
+_ROLES = {
+    Role.PLATFORM: "platform team",
+    Role.CONSUMER: "affected consumer",
+    Role.PRODUCER: "producer",
+    Role.PRIVACY: "privacy team",
+    Role.APPROVER: "named approver",
+}
 
 
 @dataclass(frozen=True)
@@ -85,7 +92,7 @@ def next_steps(verdict: Verdict, gate: Gate) -> list[Step]:
     approve = f"dmesh approve {verdict.proposal.fingerprint} --base {shlex.quote(gate.ref)} --as"
     teams = _waiting(verdict)
     who = f"{approve} {shlex.quote(teams[0]) if len(teams) == 1 else 'TEAM'}"
-    hats = {team: [role for t, role in verdict.missing if t == team] for team in teams}
+    hats = {team: [_ROLES[role] for t, role in verdict.missing if t == team] for team in teams}
     roles = ", ".join(f"{team} ({' and '.join(hats[team])})" for team in teams)
     steps = [Step(one_line(f"Get the approval of {roles}:", 2000), who)]
     if verdict.in_place and verdict.proposal.old:

@@ -12,6 +12,7 @@ from dmesh_dagster.changes.rules import Bump
 from dmesh_dagster.contracts.findings import Finding, Place, Severity
 from dmesh_dagster.phrases import count_of
 
+_MOST_WARNINGS = 10
 COMMENT_LIMIT = 60_000  # GitHub refuses a comment of more than 65,536 characters
 _MARKDOWN = re.compile(r"[\\`*\[\]<>#|~&$]|^[-+=]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 
@@ -32,9 +33,8 @@ def as_text(gate: Gate) -> Iterator[str]:
             if step.command:
                 yield f"        {step.command}"
         yield ""
-    errors, warnings = _by_severity(gate)
-    yield from (f"✗ {_describe(finding)}" for finding in errors)
-    yield from _notes(gate, warnings)
+    yield from _findings(gate)
+    yield from gate.notes
     yield explain.conclusion(gate)
 
 
@@ -51,11 +51,10 @@ def as_json(gate: Gate) -> dict[str, object]:
 
 
 def as_markdown(gate: Gate) -> Iterator[str]:
-    errors, warnings = _by_severity(gate)
     sections = [f"### {explain.MARKS[gate.state]} {_escaped(explain.conclusion(gate))}\n"]
-    sections += (f"- ✗ {_escaped(_describe(finding))}" for finding in errors)
+    sections += (f"- {_escaped(line)}" for line in _findings(gate))
     sections += ("\n".join(_verdict_markdown(verdict, gate)) for verdict in gate.verdicts)
-    sections += (f"\n{_escaped(note)}" for note in _notes(gate, warnings))
+    sections += (f"\n{_escaped(note)}" for note in gate.notes)
     room = COMMENT_LIMIT
     for section in sections:
         room -= len(section) + 1
@@ -106,7 +105,7 @@ def _verdict_json(verdict: Verdict, gate: Gate) -> dict[str, object]:
         "new_version": proposal.new.version if proposal.new else None,
         "required_version": version and str(version),
         "changes": [change.to_json() for change in verdict.changes],
-        "dismissed": [change.fingerprint for change in verdict.dismissed],
+        "false_positives": [change.fingerprint for change in verdict.dismissed],
         "affected": [
             {"team": c.team, "product": c.entry.product, "used_in": list(c.entry.used_in)}
             for c in explain.affected(verdict)
@@ -144,19 +143,18 @@ def _verdict_markdown(verdict: Verdict, gate: Gate) -> Iterator[str]:
             yield f"\n      {one_line(step.command)}\n"
 
 
-def _by_severity(gate: Gate) -> tuple[list[Finding], int]:
+def _findings(gate: Gate) -> Iterator[str]:
+    """Every error, then the first warnings."""
     errors = [finding for finding in gate.findings if finding.severity is Severity.ERROR]
-    return errors, len(gate.findings) - len(errors)
+    warnings = [finding for finding in gate.findings if finding.severity is not Severity.ERROR]
+    yield from (f"✗ {_describe(finding)}" for finding in errors)
+    yield from (f"! {_describe(finding)}" for finding in warnings[:_MOST_WARNINGS])
+    if rest := warnings[_MOST_WARNINGS:]:
+        yield f"! dmesh lint lists {count_of(len(rest), 'more warning')}."
 
 
 def _describe(finding: Finding) -> str:
     return one_line(f"{finding.place}: {finding.message} ({finding.rule})", 1000)
-
-
-def _notes(gate: Gate, warnings: int) -> Iterator[str]:
-    yield from gate.notes
-    if warnings:
-        yield f"This change brings {count_of(warnings, 'warning')}, which `dmesh lint` lists."
 
 
 def _escaped(text: str) -> str:

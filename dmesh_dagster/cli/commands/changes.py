@@ -15,6 +15,12 @@ from dmesh_dagster.cli.options import (
 )
 from dmesh_dagster.errors import DmeshError, location
 
+_CODEOWNERS_STATES = {
+    "current": "{} is up to date.",
+    "outdated": "{} is out of date. Run `dmesh changes codeowners`.",
+    "written": "Wrote {}. Have the forge require code owners' reviews.",
+}
+
 command = typer.Typer(
     no_args_is_help=True, help="Try out a change, find source drift, and see how reviews go."
 )
@@ -41,13 +47,14 @@ def drift(
 
     moment = read_now(now)
     drifts = measure_drifts(open_mesh(find_root(mesh), moment), tables or (), moment)
+    moved = any(each.has_moved(strict=strict) for each in drifts)
+    unchecked = any(each.unchecked for each in drifts)
     if format is Format.JSON:
-        print_json({"products": [drift_json(each, strict=strict) for each in drifts]})
+        products = [drift_json(each, strict=strict) for each in drifts]
+        print_json({"passed": not (moved or unchecked), "products": products})
     else:
         typer.echo("\n".join(line for d in drifts for line in describe_drift(d, strict=strict)))
-    if any(each.has_moved(strict=strict) for each in drifts):
-        raise typer.Exit(1)
-    raise typer.Exit(2 if any(each.unchecked for each in drifts) else 0)
+    raise typer.Exit(1 if moved else 2 if unchecked else 0)
 
 
 @command.command()
@@ -113,10 +120,11 @@ def report(mesh: MeshOption = None, format: FormatOption = Format.TEXT) -> None:
     """Show each rule's review rate and false-positive rate, and propose overrides."""
     from dmesh_dagster.changes.history import review_history
     from dmesh_dagster.changes.render.history import describe_history
-    from dmesh_dagster.governance.registration import open_mesh
+    from dmesh_dagster.mesh.files import MeshFiles
+    from dmesh_dagster.mesh.loading import load_mesh
     from dmesh_dagster.mesh.locate import find_root
 
-    history = review_history(open_mesh(find_root(mesh), read_now(None)))
+    history = review_history(load_mesh(MeshFiles(find_root(mesh))))
     if format is Format.JSON:
         print_json(history.to_json())
     else:
@@ -129,24 +137,26 @@ def codeowners(
         bool, typer.Option("--check", help="Write nothing; exit 1 if it is out of date.")
     ] = False,
     mesh: MeshOption = None,
+    format: FormatOption = Format.TEXT,
 ) -> None:
     """Write the mesh's part of CODEOWNERS, so that the forge enforces who approves."""
     from dmesh_dagster.changes.codeowners import codeowners_path, with_block
     from dmesh_dagster.changes.git import Repository
     from dmesh_dagster.contracts.document import read_text
-    from dmesh_dagster.governance.registration import open_mesh
+    from dmesh_dagster.mesh.files import MeshFiles
+    from dmesh_dagster.mesh.loading import load_mesh
     from dmesh_dagster.mesh.locate import find_root
 
     root = find_root(mesh)
     top = Repository.holding(root).top
     path = codeowners_path(top)
     current = read_text(path).replace("\r\n", "\n") if path.exists() else ""
-    wanted = with_block(current, open_mesh(root, read_now(None)), top)
-    if wanted == current:
-        typer.echo(f"{location(path)} is up to date.")
-    elif check:
-        typer.echo(f"{location(path)} is out of date. Run `dmesh changes codeowners`.")
-        raise typer.Exit(1)
-    else:
+    wanted = with_block(current, load_mesh(MeshFiles(root)), top)
+    state = "current" if wanted == current else "outdated" if check else "written"
+    if state == "written":
         path.write_text(wanted, encoding="utf-8")
-        typer.echo(f"Wrote {location(path)}. Have the forge require code owners' reviews.")
+    if format is Format.JSON:
+        print_json({"file": location(path), "state": state})
+    else:
+        typer.echo(_CODEOWNERS_STATES[state].format(location(path)))
+    raise typer.Exit(1 if state == "outdated" else 0)

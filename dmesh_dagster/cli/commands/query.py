@@ -1,3 +1,5 @@
+"""`dmesh query`."""
+
 from enum import StrEnum
 from itertools import islice
 from typing import Annotated

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from dmesh_dagster.contracts.model import Column
+from dmesh_dagster.contracts.suggest import fold
 from dmesh_dagster.governance.access import view_for
 from dmesh_dagster.governance.personal import guess_personal
-from dmesh_dagster.governance.policy import Context, Miss, policy
+from dmesh_dagster.governance.policy import Context, Miss, policy, source_columns
 from dmesh_dagster.mesh.model import Product, PythonBuild, SourceBuild, SqlBuild
 from dmesh_dagster.mesh.origins import Origin
 from dmesh_dagster.phrases import listed
@@ -78,8 +79,8 @@ def _revealed(product: Product, column: Column, context: Context) -> Iterable[Or
     build, name = product.build, column.name.lower()
     if isinstance(build, SqlBuild) and build.trace:
         return build.trace.output.column(name).revealed
-    if isinstance(build, SourceBuild) and column.classification:
-        return ()  # its owner has said what it holds
+    if isinstance(build, SourceBuild):  # with a label, its owner has said what it holds
+        return () if column.classification else source_columns(product, column)
     inputs = (o for o in product.lineage.get(column.name, ()) if _seen(product, o, context))
     return [*inputs, *((f"source.{source}".lower(), name) for source in product.sources)]
 
@@ -92,7 +93,7 @@ def _sensitive(product: Product, origin: Origin, context: Context) -> str | None
         return f"{table}.{name}" if found and found.sensitive else None
     sensitive = context.sensitive_sources
     if name != "*":
-        return sensitive.get((product.domain, table, name))
+        return sensitive.get((product.domain, table, fold(name)))
     # A whole row of a source, or one of its columns by position, may hold any of them.
     return next((full for at, full in sensitive.items() if at[:2] == (product.domain, table)), None)
 

@@ -64,23 +64,19 @@ class Preview:
 def changed_tables(mesh: Mesh, ref: str | None, now: datetime) -> list[str]:
     """Those whose contract, transform or settings differ from the merge base's."""
     repository = Repository.holding(mesh.root)
-    contents = repository.mesh_files(
-        repository.merge_base(ref or repository.default_base()), mesh.root
-    )
+    commit = repository.merge_base(ref or repository.default_base())
+    contents = repository.mesh_files(commit, mesh.root)
     base = open_mesh(mesh.root, now, contents) if contents else None
 
-    def differs(product: Product) -> bool:
-        old, build = base and base.declared(product.key), product.build
-        if (
-            isinstance(build, PythonBuild)
-            and contents.get(_name(mesh, build.file)) != build.file.read_bytes()
-        ):
+    def definition(product: Product) -> object:
+        return product.contract, product.build, product.settings
+
+    def differs(new: Product) -> bool:
+        old = base and base.declared(new.key)
+        if not old or definition(old) != definition(new):
             return True
-        return not old or (old.contract, old.build, old.settings) != (
-            product.contract,
-            build,
-            product.settings,
-        )
+        code = new.build.file if isinstance(new.build, PythonBuild) else None
+        return code is not None and contents.get(_name(mesh, code)) != code.read_bytes()
 
     changed = [p.key for p in mesh.all_declared() if p.contract.status != "retired" and differs(p)]
     broken = (key for key in mesh.unregistered if not base or key not in base.unregistered)
@@ -123,9 +119,7 @@ def _refuse_exposure(gate: Gate) -> None:
 
 
 def _with_drafts_active(mesh: Mesh, keys: Collection[str]) -> Files:
-    found = MeshFiles(mesh.root)
-    paths = (path for folder in ("", *found.folders) for path in found.under(folder))
-    files = {_name(mesh, path): path.read_bytes() for path in paths}
+    files = {_name(mesh, path): path.read_bytes() for path in MeshFiles(mesh.root).paths}
     for product in mesh.unserved.values():
         contract = product.contract
         if product.key in keys and is_draft(contract):
