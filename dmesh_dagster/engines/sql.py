@@ -26,6 +26,11 @@ def matches(text: str, pattern: str) -> str:
     return f"regexp_full_match({text}, {quote_text(pattern)})"
 
 
+def prints_back(text: str, type: str) -> str:
+    """Whether `text` is just how DuckDB writes a value of this type. Quicker than any pattern."""
+    return f"TRY_CAST({text} AS {type})::VARCHAR = {text}"
+
+
 def unless_among(value: str, text: str, texts: Iterable[str]) -> str:
     """NULL where `text` is one of `texts`. DuckDB would make a long IN a join, and reorder rows."""
     differs = " AND ".join(f"{text} <> {quote_text(each)}" for each in texts)

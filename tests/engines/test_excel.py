@@ -1,4 +1,4 @@
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from io import BytesIO
 from zipfile import ZipFile
@@ -85,3 +85,9 @@ def test_another_kind_of_workbook(con, read):
     batch = read(content.getvalue(), TABLE, "book.ods")
     assert values(con, batch, "v") == ["a"]
     assert "#N/A" in batch.notes[0]
+
+
+def test_a_duration_keeps_its_sign_and_its_fraction(con, read):
+    spans = [[timedelta(minutes=-90)], [timedelta(hours=25, seconds=1.5)]]
+    batch = read(workbook(Data=[["v"], *spans]), table(v="string"), "a.xlsx")
+    assert values(con, batch, "v") == ["-01:30:00", "25:00:01.500"]

@@ -99,3 +99,9 @@ def test_one_record_that_holds_a_list_stays_one_record(con, read, name, declared
 def test_a_table_saved_by_column_gets_a_note(read):
     batch = read('{"id": {"0": 1, "1": 2}}', table(id="integer"), "a.json")
     assert 'orient="records"' in batch.notes[0]
+
+
+def test_an_empty_answer_has_no_rows(con, read):
+    assert (
+        values(con, read('{"data": [], "next": null}', table(id="integer"), "a.json"), "id") == []
+    )

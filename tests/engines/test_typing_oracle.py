@@ -115,7 +115,7 @@ NUMBER_TEXTS = st.text("0159.+-eE_x", min_size=1, max_size=4) | joined(
     st.sampled_from(["", ".", ".0", ".995"]) | st.text("059", max_size=24).map(".".__add__),
     ["", "", "e0", "e2", "E-2", "e+25", "e-12", "e400"],
 )
-DAYS = joined(["1960-", "2024-", "2100-"], padded(13), ["-"], ["00", "01", "29", "31"])
+DAYS = joined(["0000-", "1960-", "2024-", "2100-"], padded(13), ["-"], ["00", "01", "29", "31"])
 MOMENT_TEXTS = DAYS | joined(
     DAYS,
     ["T", " "],

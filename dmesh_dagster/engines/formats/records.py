@@ -116,6 +116,7 @@ def _unwrapped(con: Connection, rows: Rows, text: Text, declared: set[str]) -> R
         return rows
     [(_, pairs)] = walk(text)
     lists = [each for each in _lists_of_objects(pairs) if fold(each[0][0]) not in declared]
+    lists = [each for each in lists if each[1]] or (lists if declared else [])
     if len(lists) != 1:
         is_flat = any(not isinstance(value, tuple | list) for _, value in pairs)
         return rows if is_flat else replace(rows, notes=(*rows.notes, _ONE_ROW))
@@ -139,7 +140,7 @@ def _lists_of_objects(
 ) -> Iterator[tuple[tuple[str, ...], set[str]]]:
     """The keys that lead to each, and the keys of its objects."""
     for key, value in pairs:
-        if isinstance(value, list) and value and isinstance(value[0], tuple):
+        if isinstance(value, list) and (not value or isinstance(value[0], tuple)):
             objects = (each for each in value if isinstance(each, tuple))
             yield (*above, key), {name for each in objects for name, _ in each}
         elif isinstance(value, tuple) and not above:

@@ -118,8 +118,9 @@ def _spelled(cell: Any) -> str:
         noisy = float(f"{cell:.15g}") == float(f"{cell:.12g}")
         return NUMBER + (f"{cell:.15g}" if noisy else repr(cell))
     if isinstance(cell, timedelta):
-        minutes, seconds = divmod(round(cell.total_seconds()), 60)
-        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+        minutes, rest = divmod(abs(cell), timedelta(minutes=1))
+        seconds = f"{rest.total_seconds():06.3f}".removesuffix(".000")
+        return f"{'-' * (cell.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds}"
     if isinstance(cell, datetime):
         return str(cell).removesuffix(" 00:00:00")
     return "" if cell is None else str(cell)

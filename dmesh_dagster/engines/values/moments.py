@@ -2,10 +2,10 @@
 
 from dmesh_dagster.contracts.dateformats import EPOCHS, OFFSET, REGION, Pattern, translate
 from dmesh_dagster.contracts.model import DataType, Kind
-from dmesh_dagster.engines.sql import let, matches, quote_text
+from dmesh_dagster.engines.sql import let, matches, prints_back, quote_text
 from dmesh_dagster.engines.values import jdk
 
-_DATE = r"\d{4}-\d\d-\d\d"
+_DATE = r"(?:[1-9]\d\d\d|0[1-9]\d\d|00[1-9]\d|000[1-9])-\d\d-\d\d"  # to DuckDB, 0000 is 1 BC
 _CLOCK = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:[.,]\d+)?)?"
 _ZONE = rf" ?(?:[Zz]|UTC|GMT|{OFFSET})(?:\[[\w/+-]+\])?| {REGION}"
 _SECONDS = rf"{_DATE}[T ]\d\d:\d\d:\d\d(?:\.\d+)?"
@@ -73,8 +73,9 @@ def _iso(text: str, type: DataType) -> str:
 
 def _date(text: str) -> str:
     midnight = rf" *{_DATE}(?:[T ]00?:00(?::00(?:\.0+)?)?(?: ?(?:Z|UTC|[+-]00(?::?00)?))?)? *"
+    plain = f"strlen({text}) = 10 AND {prints_back(text, 'DATE')}"
     return (
-        f"CASE WHEN {matches(text, _DATE)} THEN TRY_CAST({text} AS DATE) "
+        f"CASE WHEN {plain} THEN TRY_CAST({text} AS DATE) "
         f"WHEN {matches(text, midnight)} THEN TRY_CAST(trim({text})[:10] AS DATE) END"
     )
 

@@ -1,7 +1,7 @@
 """Numbers in text. DuckDB's casts round, and accept `1_0` or `0x1F`, so shape is tested first."""
 
 from dmesh_dagster.contracts.model import DataType, Kind
-from dmesh_dagster.engines.sql import matches
+from dmesh_dagster.engines.sql import matches, prints_back
 from dmesh_dagster.engines.types import MAX_DIGITS, integer_range, scale_of, sql_type
 
 _EXPONENT = r"[eE][+-]?\d{1,4}"
@@ -42,10 +42,11 @@ def parse_number(text: str, type: DataType) -> str:
     trimmed = f"trim({text})"
     fits = f"{matches(trimmed, PLAIN)} AND {_places(trimmed)} <= {scale}"
     rare = f"TRY_CAST({trimmed} AS DECIMAL({MAX_DIGITS},{scale}))"
-    number = (
-        f"CASE WHEN {matches(text, ordinary)} THEN TRY_CAST({text} AS {target}) "
-        f"WHEN {fits} THEN TRY_CAST({rare} AS {target}) END"
-    )
+    quick = [matches(text, ordinary)]
+    if target in ("INTEGER", "BIGINT"):
+        quick.insert(0, prints_back(text, target))
+    branches = "".join(f"WHEN {test} THEN TRY_CAST({text} AS {target}) " for test in quick)
+    number = f"CASE {branches}WHEN {fits} THEN TRY_CAST({rare} AS {target}) END"
     return within_width(number, type) if type.kind is Kind.INTEGER else number
 
 
