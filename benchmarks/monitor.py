@@ -80,6 +80,7 @@ def prepare(folder: Path) -> None:
 
 def add_day(connection, keys: list[str], at: datetime) -> None:
     """A load and three measured SLAs for each product, and an incident for one in fifty."""
+    from dmesh_dagster.pipeline.sla.history import worst_lags
     from dmesh_dagster.storage.state.attempts import attempts
     from dmesh_dagster.storage.state.incidents import incidents
     from dmesh_dagster.storage.state.measurements import sla_days
@@ -91,9 +92,9 @@ def add_day(connection, keys: list[str], at: datetime) -> None:
     )
     day = {"day": at.date(), "met_seconds": 86_400, "breached_seconds": 0, "paused_seconds": 0}
     lags = {
-        "latency_at": dict.fromkeys(map(str, range(77)), 1122),
-        "volume": {},
-        "availability": {},
+        "latency_at": worst_lags(dict.fromkeys(map(str, range(77)), 1122)),
+        "volume": None,
+        "availability": None,
     }
     connection.execute(
         sla_days.insert(),

@@ -18,7 +18,8 @@ from dmesh_dagster.alerts.incidents import (
     raise_condition,
 )
 from dmesh_dagster.alerts.runs import holding
-from dmesh_dagster.mesh.model import Mesh
+from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.mesh.pauses import all_inputs
 from dmesh_dagster.pipeline.sla import history
 from dmesh_dagster.pipeline.sla.measure import COSTLY, Measurement, measure
 from dmesh_dagster.pipeline.sla.verdicts import SlaState
@@ -46,7 +47,8 @@ def note_breaches(
 ) -> list[Measurement]:
     """Measures these kinds of promise, stores the results and returns them."""
     measured = measure(ws, now, kinds=kinds, tables=tables, seconds=seconds)
-    covered = ws.served() if tables is None else tables
+    served = ws.served()
+    covered = served if tables is None else tables
     groups: dict[_Key, list[Measurement]] = defaultdict(list)
     for each in measured:  # an input comes before what is made from it
         groups[each.product.key, each.promise.kind].append(each)
@@ -59,13 +61,18 @@ def note_breaches(
         for (table, kind), group in groups.items():
             if faults := [each for each in group if _is_fault(each)]:
                 news = [each for each in faults if not _has_another_incident(each, groups, own)]
-                if any(each.key in current for each in news):
-                    _open(connection, ws.mesh, news, known, (table, kind) in own, now)
+                if not any(each.key in current for each in news):
+                    continue
+                is_open = (table, kind) in own
+                if is_open or not _waits_for_input(connection, served, news, known, now):
+                    number = raise_condition(connection, ws.mesh, _condition(news), now)
+                    if not is_open:
+                        known.insert(0, get_incident(connection, number))
             elif (table, kind) in own and all(each.key in current for each in group):
                 _close(connection, group, now)
         for table, kind in own - groups.keys():
             if kind in kinds and table in covered:
-                resolution = f"{table} no longer has this SLA."
+                resolution = f"{table} no longer has an SLA of {kind} that can be measured."
                 clear_condition(connection, table, kind, resolution, now, recovered=False)
     return measured
 
@@ -81,32 +88,40 @@ def _has_another_incident(
     table = fault.product.key
     if "error" not in fault.observation:
         return False
-    if fault.observation["engine_down"] or (table, "unreadable") in own:
+    if "engine_down" in fault.observation or (table, "unreadable") in own:
         return True
     unavailable = any(map(_is_fault, groups.get((table, "availability"), ())))
     return fault.verdict.probe_failed and (unavailable or (table, "availability") in own)
 
 
-def _open(
+def _is_breach(faults: Sequence[Measurement]) -> bool:
+    """Otherwise they are probes that failed."""
+    return any(each.verdict.state is SlaState.BREACHED for each in faults)
+
+
+def _waits_for_input(
     connection: Connection,
-    mesh: Mesh,
+    products: Mapping[str, Product],
     faults: Sequence[Measurement],
     known: list[Incident],
-    is_open: bool,
     now: datetime,
-) -> None:
-    product, kind = faults[0].product, faults[0].promise.kind
-    breached = any(each.verdict.state is SlaState.BREACHED for each in faults)
-    if kind == "freshness" and breached and not is_open:
-        joined = (each for each in known if product.key in each.held_back)
-        holds = chain(joined, (holding(known, key) for key in product.inputs))
-        upstream = next(filter(None, holds), None)
-        if upstream:
-            if not upstream.closed_at and not upstream.held_back.get(product.key):
-                hold_back(connection, upstream, product.key, now, stale=True)
-                known[known.index(upstream)] = get_incident(connection, upstream.id)
-            return
-    condition = Condition(
+) -> bool:
+    """Joins a stale table to the incident that keeps new data from it, if there is one."""
+    product = faults[0].product
+    if faults[0].promise.kind != "freshness" or not _is_breach(faults):
+        return False
+    joined = (each for each in known if product.key in each.held_back)
+    holds = chain(joined, (holding(known, key) for key in all_inputs(products, product)))
+    upstream = next(filter(None, holds), None)
+    if upstream and not upstream.closed_at and not upstream.held_back.get(product.key):
+        hold_back(connection, upstream, product.key, now, stale=True)
+        known[known.index(upstream)] = get_incident(connection, upstream.id)
+    return upstream is not None
+
+
+def _condition(faults: Sequence[Measurement]) -> Condition:
+    product, kind, breached = faults[0].product, faults[0].promise.kind, _is_breach(faults)
+    return Condition(
         table=product.key,
         cause=kind,
         team=product.team,
@@ -114,9 +129,6 @@ def _open(
         details=[f"{each.verdict.message}  {each.promise.place}" for each in faults],
         tell_consumers=breached,
     )
-    number = raise_condition(connection, mesh, condition, now)
-    if not is_open:
-        known.insert(0, get_incident(connection, number))
 
 
 def _close(connection: Connection, group: Sequence[Measurement], now: datetime) -> None:

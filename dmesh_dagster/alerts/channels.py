@@ -5,6 +5,7 @@ import os
 import re
 import smtplib
 import ssl
+from base64 import b64encode
 from datetime import datetime
 from email.message import EmailMessage
 from email.utils import format_datetime, make_msgid
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 ALERT_FILE = "alerts.log"
 TIMEOUT_SECONDS = 10
+_LOGGED_IN, _LOGIN_NEEDED = 235, 530  # SMTP's codes
 
 
 def reaches_people(settings: Alerting, channel: Channel) -> bool:
@@ -102,7 +104,8 @@ def _fit(body: str, limit: int) -> str:
 
 
 def connect_smtp(smtp: Smtp) -> smtplib.SMTP:
-    host, port = expand(smtp.host), expand(smtp.port)
+    host = expand(smtp.host)
+    port = expand(smtp.port or ("465" if smtp.security == "tls" else "587"))
     if not port.isdecimal() or int(port) > 65535:
         raise DmeshError("alerts.smtp.port is not a port number.")
     trust = ssl.create_default_context()
@@ -115,11 +118,21 @@ def connect_smtp(smtp: Smtp) -> smtplib.SMTP:
         if smtp.security == "starttls":
             server.starttls(context=trust)
         if smtp.user:
-            server.login(expand(smtp.user), expand(smtp.password))
+            _log_in(server, expand(smtp.user), expand(smtp.password))
     except BaseException:
         server.close()
         raise
     return server
+
+
+def _log_in(server: smtplib.SMTP, user: str, password: str) -> None:
+    if (user + password).isascii():
+        server.login(user, password)
+        return
+    server.ehlo_or_helo_if_needed()  # smtplib sends only ASCII, though PLAIN takes UTF-8
+    code, reply = server.docmd("AUTH PLAIN", b64encode(f"\0{user}\0{password}".encode()).decode())
+    if code != _LOGGED_IN:
+        raise smtplib.SMTPAuthenticationError(code, reply)
 
 
 def smtp_fault(error: Exception) -> DmeshError:
@@ -129,8 +142,17 @@ def smtp_fault(error: Exception) -> DmeshError:
         problem = "refused the address"
     elif isinstance(error, smtplib.SMTPResponseException):
         problem = f"answered {error.smtp_code}"
+        if error.smtp_code == _LOGIN_NEEDED:
+            problem += ": it asks for a login, or for TLS"
+    elif isinstance(error, ssl.SSLCertVerificationError):
+        return DmeshError(
+            "The mail server's certificate is not trusted, or is for another name.",
+            fix="Check alerts.smtp.host. For a private authority, set SSL_CERT_FILE.",
+        )
     elif isinstance(error, smtplib.SMTPNotSupportedError | ssl.SSLError):
-        problem = "does not offer the `security` or login that is set, or is not trusted"
+        problem = "does not offer the `security` or login that is set"
+    elif isinstance(error, smtplib.SMTPServerDisconnected):
+        problem = "hung up or fell silent, as it does when `security` does not suit the port"
     elif isinstance(error, OSError):
         problem = "could not be reached"
     else:

@@ -40,7 +40,7 @@ class Delivery:
 
     def __str__(self) -> str:
         outcome = {"sent": "sent", "filed": f"only written to {ALERT_FILE}"}.get(self.result)
-        text = ": ".join(filter(None, (outcome, self.error))) or "not tried yet"
+        text = ": ".join(filter(None, (outcome, self.error))) or "waiting its turn"
         channel = "" if self.channel == "file" else f" by {self.channel}"
         return f"{self.recipient}{channel}: {text}"
 
@@ -50,6 +50,13 @@ def deliveries(connection: Connection, *, incident_id: int | None = None) -> lis
     wanted = outbox.c.incident_id == incident_id if incident_id else outbox.c.result == "waiting"
     query = select(*(outbox.c[name] for name in Delivery.__dataclass_fields__))
     return [Delivery(*row) for row in connection.execute(query.where(wanted).order_by(outbox.c.id))]
+
+
+def unheard(connection: Connection, incident_id: int) -> set[str]:
+    """The recipients whose channels have been tried with an incident's alerts, and took none."""
+    found = deliveries(connection, incident_id=incident_id)
+    reached = {each.recipient for each in found if each.result == "sent"}
+    return {each.recipient for each in found if each.error or each.result == "filed"} - reached
 
 
 def retry_delay(tries: int) -> timedelta:

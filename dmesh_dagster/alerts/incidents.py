@@ -1,5 +1,6 @@
 """Opening, joining, holding and closing incidents: one for each table and cause."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
@@ -80,10 +81,21 @@ def open_incident(connection: Connection, table: str, cause: str) -> Incident | 
 
 
 def get_incident(connection: Connection, number: int) -> Incident:
-    found = find_incidents(connection, incidents.c.id == number) if 0 < number < 2**31 else []
+    found = find_incidents(connection, incidents.c.id == number) if 0 < number < 2**63 else []
     if not found:
         raise DmeshError(f"There is no incident {number}.", fix="`dmesh incidents` lists them.")
     return found[0]
+
+
+def incidents_by_table(found: list[Incident]) -> dict[str, list[Incident]]:
+    """Each table's own, then those that it waits for."""
+    touching = defaultdict(list)
+    for incident in found:
+        touching[incident.table].append(incident)
+    for incident in found:
+        for table in incident.held_back:
+            touching[table].append(incident)
+    return touching
 
 
 def raise_condition(connection: Connection, mesh: Mesh, condition: Condition, now: datetime) -> int:

@@ -1,16 +1,18 @@
 """One pass of the monitor. Any number can run at once, since all state is in the database."""
 
-import traceback
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from threading import Thread
 from typing import TypeVar
 
 from dmesh_dagster.alerts.breaches import note_breaches
 from dmesh_dagster.alerts.delivery import Delivery, deliver, deliveries
 from dmesh_dagster.alerts.heartbeat import beat
 from dmesh_dagster.alerts.incidents import (
+    IS_OPEN,
     Condition,
     Incident,
     clear_condition,
@@ -26,11 +28,14 @@ from dmesh_dagster.alerts.telling import tell
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.pipeline.openlineage.sending import lineage_backlog, send_lineage
 from dmesh_dagster.pipeline.sla.measure import CHEAP, COSTLY, Measurement
+from dmesh_dagster.pipeline.unforeseen import describe_unforeseen
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.locks import Busy
 from dmesh_dagster.storage.state.incidents import incidents
 
-_PROBING_SECONDS, _RECONCILING_SECONDS = 15, 10  # what is left over goes first in the next pass
+_MONITOR = "monitor"  # stands for the table in its own incidents
+_SECONDS_TO_START_PROBES = 10  # what is left over goes first in the next pass
+_SECONDS_IN_A_HURRY = 30  # into the pass, after which it waits for no reconciliation
 _T = TypeVar("_T")
 
 
@@ -45,15 +50,20 @@ class Pass:
     faults: list[str] = field(default_factory=list)  # of the monitor itself
 
 
-def monitor_pass(ws: Workspace, now: datetime) -> Pass:
+def monitor_pass(ws: Workspace, now: datetime, *, hurry: bool = False) -> Pass:
+    """In a hurry, a long reconciliation goes on in the background, and a later pass tells of it."""
+    wait_until = time.monotonic() + _SECONDS_IN_A_HURRY if hurry else None
     with ws.state.connect() as connection:
         before = {incident.id for incident in open_incidents(connection)}
     done = Pass()
-    step: MonitorStep
-    for step in (note_registrations, note_attempts, *AFTER_EACH_RUN, *IN_EACH_PASS):
+    first: tuple[MonitorStep, ...] = (note_registrations, note_attempts)
+    steps = (*first, *AFTER_EACH_RUN, *IN_EACH_PASS)
+    for step in steps:
         _take(step, ws, now, done)
     done.measurements += _take(probe_tables, ws, now, done) or ()
-    _finish(ws, now, done)
+    last = (probe_tables, reconcile_tables, write_status_table, send_lineage)
+    _close_faults_of_old_steps(ws, [step.__name__ for step in (*steps, *last)], now)
+    _finish(ws, now, done, wait_until=wait_until)
     done.faults += filter(None, [beat(ws, now)])
     with ws.state.connect() as connection:
         done.faults += filter(None, [lineage_backlog(connection, ws.mesh)[1]])
@@ -81,26 +91,61 @@ def after_run(ws: Workspace, now: datetime) -> Mapping[str, int]:
 
 
 def probe_tables(ws: Workspace, now: datetime, tables: set[str] | None = None) -> list[Measurement]:
-    return note_breaches(ws, now, CHEAP, tables=tables, seconds=_PROBING_SECONDS)
+    return note_breaches(ws, now, CHEAP, tables=tables, seconds=_SECONDS_TO_START_PROBES)
 
 
 def reconcile_tables(
     ws: Workspace, now: datetime, tables: set[str] | None = None
 ) -> list[Measurement]:
-    with suppress(Busy), ws.locks.hold("reconciliation", seconds=0):
-        return note_breaches(ws, now, COSTLY, tables=tables, seconds=_RECONCILING_SECONDS)
-    return []  # another monitor is at it
+    return note_breaches(ws, now, COSTLY, tables=tables, seconds=_SECONDS_TO_START_PROBES)
 
 
-def _finish(ws: Workspace, now: datetime, done: Pass, tables: set[str] | None = None) -> None:
-    """Alerts go out before anything that waits on another system, and again if that found more."""
+def _finish(
+    ws: Workspace,
+    now: datetime,
+    done: Pass,
+    tables: set[str] | None = None,
+    wait_until: float | None = None,
+) -> None:
+    """Alerts go out before the slow work, and again if that found more."""
     tell(ws, now)
     done.sent += deliver(ws, now)
-    done.measurements += _take(reconcile_tables, ws, now, done, tables) or ()
-    for step in (write_status_table, send_lineage):
-        _take(step, ws, now, done)
+    _reconcile(ws, now, done, tables, wait_until)
+    _take(write_status_table, ws, now, done)
+    _take_alone(send_lineage, ws, now, done)
     if tell(ws, now):
         done.sent += deliver(ws, now)
+
+
+def _reconcile(
+    ws: Workspace, now: datetime, done: Pass, tables: set[str] | None, wait_until: float | None
+) -> None:
+    own = Pass()  # so that one that ends late does not change a pass that has been returned
+
+    def reconcile() -> None:
+        own.measurements += _take_alone(reconcile_tables, ws, now, own, tables) or ()
+
+    if wait_until is None:
+        reconcile()
+    else:
+        thread = Thread(target=reconcile)
+        thread.start()
+        thread.join(wait_until - time.monotonic())
+    done.measurements += own.measurements
+    done.faults += own.faults
+
+
+def _take_alone(
+    step: Callable[..., _T],
+    ws: Workspace,
+    now: datetime,
+    done: Pass,
+    tables: set[str] | None = None,
+) -> _T | None:
+    """Leaves it to the monitor that is at it already, which alone can tell whether it works."""
+    with suppress(Busy), ws.locks.hold(f"step {step.__name__}", seconds=0):
+        return _take(step, ws, now, done, tables)
+    return None
 
 
 def _take(
@@ -115,17 +160,24 @@ def _take(
     try:
         result = step(ws, now) if tables is None else step(ws, now, tables)
     except Exception as error:
-        where = traceback.extract_tb(error.__traceback__)[-1]
-        # An unforeseen error's own text could hold a cell or a secret.
-        unforeseen = f"{type(error).__name__} at {where.filename}:{where.lineno}"
-        cause = str(error) if isinstance(error, DmeshError | OSError) else unforeseen
+        expected = isinstance(error, DmeshError | OSError)
+        cause = str(error) if expected else describe_unforeseen(error)
         summary = f"could not {name.replace('_', ' ')}"
         done.faults.append(f"The monitor {summary}: {cause}")
-        fault = Condition(table="monitor", cause=name, team=None, summary=summary, details=[cause])
+        fault = Condition(table=_MONITOR, cause=name, team=None, summary=summary, details=[cause])
         with ws.state.begin() as connection:
             raise_condition(connection, ws.mesh, fault, now)
         return None
     if tables is None:  # a step that did only a part of its work has not shown that it is well
         with ws.state.begin() as connection:
-            clear_condition(connection, "monitor", name, "The step works again.", now)
+            clear_condition(connection, _MONITOR, name, "The step works again.", now)
     return result
+
+
+def _close_faults_of_old_steps(ws: Workspace, names: list[str], now: datetime) -> None:
+    """A step's name is its incident's cause, and an upgrade may have taken the step away."""
+    own = IS_OPEN, incidents.c.table_name == _MONITOR
+    with ws.state.begin() as connection:
+        for incident in find_incidents(connection, *own, incidents.c.cause.not_in(names)):
+            resolution = "The monitor no longer has this step."
+            clear_condition(connection, _MONITOR, incident.cause, resolution, now, recovered=False)

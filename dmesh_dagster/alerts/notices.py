@@ -143,7 +143,8 @@ def _escalate(ws: Workspace, decisions: Sequence[Decision], now: datetime) -> No
             lines = [f"Its teams did not agree by {file.deadline:%Y-%m-%d}:"]
             lines += (f"- {text}" for text in file.findings.values())
             lines.append(
-                f"On its branch: dmesh approve {file.fingerprint} --as {AUTHORITY} [--reject]"
+                f"On its branch: dmesh approve {file.fingerprint} --as {AUTHORITY} "
+                "[--decision rejected --reason TEXT]"
             )
             with ws.state.begin() as connection:
                 name, body = f"negotiation:{file.fingerprint}", "\n".join(lines)

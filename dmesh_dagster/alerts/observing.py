@@ -1,35 +1,44 @@
 """Turning the last look at each observed table into incidents."""
 
-from dataclasses import fields
 from datetime import datetime
 
-from dmesh_dagster.alerts.incidents import IS_OPEN, Condition, find_incidents, sync_conditions
+from dmesh_dagster.alerts.incidents import (
+    IS_OPEN,
+    Condition,
+    clear_condition,
+    find_incidents,
+    raise_condition,
+)
 from dmesh_dagster.checks.render import describe_violation
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.mesh.model import Product
-from dmesh_dagster.pipeline.observed import NOTICE, Look, last_looks
+from dmesh_dagster.pipeline.observed import NOTICE, Look, finish_abandoned_looks, last_looks
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.incidents import incidents
 from dmesh_dagster.storage.state.monitoring import take_turn
 
+LOOK_CAUSES = ("breach", "unreadable")
+
 
 def note_looks(ws: Workspace, now: datetime) -> None:
-    served, looks = ws.served(), last_looks(ws)
-    breaches = [
-        _breach(served[key], look) for key, look in looks.items() if look.report and not look.passed
-    ]
-    unread = [_unread(served[key], look) for key, look in looks.items() if look.error]
+    finish_abandoned_looks(ws, now)
+    served = ws.served()
     with ws.state.begin() as connection:
         take_turn(connection, now)
-        # A table that cannot be read has not shown that it is mended.
-        unknown = incidents.c.table_name.in_([each.table for each in unread])
-        standing = find_incidents(connection, IS_OPEN, incidents.c.cause == "breach", unknown)
-        breaches += [
-            Condition(**{f.name: getattr(each, f.name) for f in fields(Condition)})
-            for each in standing
-        ]
-        sync_conditions(connection, ws.mesh, "breach", breaches, "No rule is broken now.", now)
-        sync_conditions(connection, ws.mesh, "unreadable", unread, "It can be read again.", now)
+        looks = last_looks(ws)  # in its turn, so that an older look never overrules a newer
+        for key, look in looks.items():
+            if not look.passed:
+                describe = _unread if look.error else _breach
+                raise_condition(connection, ws.mesh, describe(served[key], look), now)
+        for incident in find_incidents(connection, IS_OPEN, incidents.c.cause.in_(LOOK_CAUSES)):
+            key, cause, last = incident.table, incident.cause, looks.get(incident.table)
+            if last is None and key not in ws.mesh.unregistered:
+                resolution = f"{key} is no longer observed."
+                clear_condition(connection, key, cause, resolution, now, recovered=False)
+            elif last and last.passed:
+                clear_condition(connection, key, cause, "It keeps its contract.", now)
+            elif last and last.report and cause == "unreadable":
+                clear_condition(connection, key, cause, "It can be read again.", now)
 
 
 def _breach(product: Product, look: Look) -> Condition:

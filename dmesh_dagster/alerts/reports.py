@@ -45,6 +45,8 @@ def report_fault(ws: Workspace, table: str, team: str, by: str, text: str, now: 
 
 
 def resolve_report(ws: Workspace, number: int, by: str, text: str, now: datetime) -> None:
+    if not text.strip():
+        raise DmeshError("The resolution is empty.", fix="Say what was done.")
     with ws.state.begin() as connection:
         incident = get_incident(connection, number)
         if incident.closed_at:
@@ -54,7 +56,7 @@ def resolve_report(ws: Workspace, number: int, by: str, text: str, now: datetime
                 f"Incident {number} closes by itself when {incident.table} recovers.",
                 fix=f"To stop its alerts meanwhile: dmesh incidents silence {number}",
             )
-        clear_condition(connection, incident.table, CAUSE, f"Resolved by {by}: {text}", now)
+        clear_condition(connection, incident.table, CAUSE, f"Resolved by {by}: {text.strip()}", now)
     _spread(ws, now)
 
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from dmesh_dagster.alerts.incidents import Condition, sync_conditions
 from dmesh_dagster.contracts.durations import show_duration
-from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.errors import DmeshError, PassingError
 from dmesh_dagster.phrases import count_of
 from dmesh_dagster.pipeline.retention import retention_of, rows_past_retention
 from dmesh_dagster.pipeline.workspace import Workspace
@@ -38,6 +38,8 @@ def _conditions(ws: Workspace, now: datetime) -> Iterator[Condition]:
             try:
                 count = rows_past_retention(ws, con, product, now - _TIME_TO_DELETE * deletes)
             except DmeshError as error:
+                if isinstance(error, PassingError):  # the engine's fault, and not the owner's
+                    raise
                 summary, details = f"could not be checked against {limit}", [str(error)]
             else:
                 if not count:

@@ -23,6 +23,7 @@ from dmesh_dagster.errors import location
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.openlineage.sending import queue_lineage
 from dmesh_dagster.pipeline.outcome import Fault, Result
+from dmesh_dagster.pipeline.readiness import standing_refusal
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.attempts import attempts
 from dmesh_dagster.storage.state.monitoring import take_turn
@@ -46,7 +47,7 @@ def note_attempts(ws: Workspace, now: datetime) -> set[str]:
         for attempt in noted:
             at = min(attempt.finished_at, now)
             if attempt.result == Result.PUBLISHED:
-                _recover(connection, attempt, at)
+                _recover(connection, products.get(attempt.table_name), attempt, at)
             elif attempt.result == Result.SKIPPED:
                 if upstream := holding(open_incidents(connection), attempt.held_by):
                     hold_back(connection, upstream, attempt.table_name, at)
@@ -114,12 +115,19 @@ def _inputs_behind(product: Product, violation: Violation) -> set[str]:
     return {key for key, _ in product.lineage.get(violation.column, origins)}
 
 
-def _recover(connection: Connection, attempt: Row[Any], at: datetime) -> None:
-    """One partition's success says nothing of another's."""
+def _recover(
+    connection: Connection, product: Product | None, attempt: Row[Any], at: datetime
+) -> None:
+    """One partition's success says nothing of another's, nor an empty load of refused rows."""
     for cause in RUN_CAUSES:
-        if incident := open_incident(connection, attempt.table_name, cause):
-            left = [each for each in incident.partitions if attempt.partition not in (None, each)]
-            change(connection, incident.id, partitions=left)
-            if not left:
-                resolution = f"{incident.table} has been published."
-                clear_condition(connection, incident.table, cause, resolution, at)
+        incident = open_incident(connection, attempt.table_name, cause)
+        if incident is None:
+            continue
+        refusal = standing_refusal(connection, product) if product and cause == "refused" else None
+        if refusal and refusal.id < attempt.id:
+            continue
+        left = [each for each in incident.partitions if attempt.partition not in (None, each)]
+        change(connection, incident.id, partitions=left)
+        if not left:
+            resolution = f"{incident.table} has been published."
+            clear_condition(connection, incident.table, cause, resolution, at)

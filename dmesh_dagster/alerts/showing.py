@@ -1,20 +1,34 @@
 """Incidents as the command line shows them."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from math import floor
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from dmesh_dagster.alerts.delivery import deliveries
+from dmesh_dagster.alerts.delivery import Delivery, deliveries
 from dmesh_dagster.alerts.escalation import State, Step, coming_steps
-from dmesh_dagster.alerts.incidents import Incident, get_incident, timeline
+from dmesh_dagster.alerts.incidents import (
+    Incident,
+    get_incident,
+    incidents_by_table,
+    open_incidents,
+    timeline,
+)
+from dmesh_dagster.alerts.observing import LOOK_CAUSES
+from dmesh_dagster.alerts.runs import RUN_CAUSES
 from dmesh_dagster.alerts.telling import superior_at
 from dmesh_dagster.alerts.wording import Wording
 from dmesh_dagster.checks.render import printable
 from dmesh_dagster.contracts.durations import show_duration
+from dmesh_dagster.phrases import count_of
 from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.pipeline.workspace import Workspace
+
+_CLOSED_BY_A_RUN = (*RUN_CAUSES, *LOOK_CAUSES, "freshness", "correctness", "completeness")
+_MOST_CHANNELS = 10
 
 
 def ago(moment: datetime, now: datetime) -> str:
@@ -34,13 +48,37 @@ def incident_line(incident: Incident, now: datetime) -> str:
     return printable(f"{incident.id:4}  {incident.headline}  ({facts}, {_state(incident, now)})")
 
 
+def delivery_line(delivery: Delivery) -> str:
+    return f"{delivery.title} → {delivery}"
+
+
+def undelivered_lines(waiting: Sequence[Delivery], now: datetime) -> list[str]:
+    """One for each channel, since it is the channel that needs mending."""
+    by_channel = defaultdict(list)
+    for delivery in waiting:
+        by_channel[delivery.recipient, delivery.channel].append(delivery)
+    lines = []
+    for queue in list(by_channel.values())[:_MOST_CHANNELS]:
+        tried = next((each for each in queue if each.error), queue[0])
+        since = ago(queue[0].queued_at or now, now)
+        lines.append(f"{tried} ({count_of(len(queue), 'alert')}, the first queued {since})")
+    if (more := len(by_channel) - len(lines)) > 0:
+        lines.append(f"and {count_of(more, 'more channel')}")
+    if failed := next((each for each in waiting if each.error), None):
+        team = failed.recipient.partition("/")[0]
+        lines.append(f"They are retried. To try a channel now: dmesh monitor --test {team}")
+    return lines
+
+
 def incident_page(ws: Workspace, number: int, now: datetime) -> list[str]:
     with ws.state.connect() as connection:
         incident, events = get_incident(connection, number), timeline(connection, number)
         sent = deliveries(connection, incident_id=number)
+        touching = incidents_by_table(open_incidents(connection))[incident.table]
     seen = f", seen {incident.occurrences:,} times" if incident.occurrences > 1 else ""
     lines = [f"Incident {number}: {_state(incident, now)}{seen}"]
-    lines += Wording(ws.mesh, ws.served(), ws.versions(), incident, now).situation(whole=True)
+    wording = Wording(ws.mesh, ws.served(), ws.versions(), incident, touching, now)
+    lines += wording.situation(whole=True)
     lines += ["", "Timeline", *(f"  {show_time(at)}  {text}" for at, text in events)]
     if not incident.closed_at:
         lines += [
@@ -49,9 +87,11 @@ def incident_page(ws: Workspace, number: int, now: datetime) -> list[str]:
             if step is Step.ONCALL or superior_at(ws.mesh, incident, step)
         ]
     if sent:
-        lines += ["", "Messages", *(f"  {each}  {each.title}" for each in sent)]
+        lines += ["", "Messages", *(f"  {delivery_line(each)}" for each in sent)]
     if not incident.closed_at:
         lines += ["", f"Next: {_next(incident)}"]
+    if incident.state(now) is State.OPEN:
+        lines.append(f"To take it, and stop the escalation: dmesh incidents ack {number}")
     return [printable(line) for line in lines]
 
 
@@ -68,6 +108,9 @@ def _state(incident: Incident, now: datetime) -> str:
         return f"silenced by {incident.silenced_by} until {show_time(incident.silenced_until)}"
     if state is State.ACKNOWLEDGED and (until := incident.acknowledged_until):
         return f"acknowledged by {incident.acknowledged_by} until {show_time(until)}"
+    if state is State.RESOLVED and incident.closed_at:
+        how = "resolved" if incident.recovered else "closed without a recovery"
+        return f"{how} {ago(incident.closed_at, now)}"
     return state.value
 
 
@@ -76,6 +119,6 @@ def _next(incident: Incident) -> str:
         return f"when it is fixed, dmesh incidents resolve {incident.id} 'what was done'"
     if incident.cause == "unregistered":
         return "fix the errors, and check with dmesh lint"
-    if incident.found_by == "run" or incident.cause in ("freshness", "correctness", "completeness"):
+    if incident.cause in _CLOSED_BY_A_RUN:
         return f"fix the cause, then dmesh run {incident.table}"
     return "fix the cause. The monitor then closes the incident."

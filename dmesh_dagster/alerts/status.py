@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from dmesh_dagster.alerts.delivery import Delivery, deliveries, is_sent_elsewhere
 from dmesh_dagster.alerts.heartbeat import monitor_problem
-from dmesh_dagster.alerts.incidents import Incident, open_incidents
+from dmesh_dagster.alerts.incidents import Incident, incidents_by_table, open_incidents
 from dmesh_dagster.alerts.reach import reach_problem, unreached
 from dmesh_dagster.alerts.revision import commit_of
 from dmesh_dagster.checks.render import describe_violations
@@ -29,6 +29,7 @@ from dmesh_dagster.storage.state import attempts
 from dmesh_dagster.storage.state.monitoring import last_mark
 
 _PROBING_SECONDS = 5
+_BAD_OUTCOMES = (Result.REFUSED, Result.FAILED, "breached")
 
 
 class Health(StrEnum):
@@ -118,16 +119,6 @@ def mesh_status(ws: Workspace, now: datetime, tables: Collection[str] | None = N
         )
 
 
-def incidents_by_table(incidents: list[Incident]) -> dict[str, list[Incident]]:
-    touching = defaultdict(list)
-    for incident in incidents:
-        touching[incident.table].append(incident)
-    for incident in incidents:
-        for table in incident.held_back:
-            touching[table].append(incident)
-    return touching
-
-
 def _products(
     connection: Connection,
     ws: Workspace,
@@ -148,13 +139,16 @@ def _products(
         observed = bool(product and product.settings.observe)
         outcome, report = _last_look(looks.get(key)) if observed else _last_run(connection, key)
         unmeasured = promise_findings(product) if product else []
+        warnings = [*_warnings(report), *(f"{f.message}  {f.place}" for f in unmeasured)]
+        if product and observed and product.contract.slas_of(product.table, "retention"):
+            warnings.append("Its retention is not watched, since dmesh only observes it.")
         marks, states = version.marks if version else {}, {sla.state for sla in slas[key]}
         own = any(incident.table == key for incident in touching[key])
         waits = bool(touching[key]) or outcome == Result.SKIPPED
         breached = SlaState.BREACHED in states and not waits
         signs = {
             Health.UNREGISTERED: key in ws.mesh.unregistered,
-            Health.BROKEN: own or breached or outcome in (Result.REFUSED, Result.FAILED, "breach"),
+            Health.BROKEN: own or breached or outcome in _BAD_OUTCOMES,
             Health.HELD_BACK: waits,
             Health.DEGRADED: "degraded" in marks,
             Health.PROVISIONAL: "provisional" in marks,
@@ -174,7 +168,7 @@ def _products(
                 marks=marks,
                 last_outcome=outcome,
                 incidents=[incident.id for incident in touching[key]],
-                warnings=[*_warnings(report), *(f"{f.message}  {f.place}" for f in unmeasured)],
+                warnings=warnings,
                 slas=slas[key],
             )
         )
@@ -190,9 +184,10 @@ def _last_run(connection: Connection, key: str) -> tuple[str | None, Report | No
 
 
 def _last_look(look: Look | None) -> tuple[str | None, Report | None]:
+    """In the words of `dmesh run`."""
     if look is None:
         return None, None
-    return "failed" if look.error else "passed" if look.passed else "breach", look.report
+    return "failed" if look.error else "observed" if look.passed else "breached", look.report
 
 
 def _sla(measurement: Measurement, total: Attainment) -> SlaStatus:

@@ -5,8 +5,7 @@ from collections import defaultdict
 from datetime import datetime
 from uuid import uuid4
 
-from dmesh_dagster.alerts.incidents import open_incidents
-from dmesh_dagster.alerts.status import incidents_by_table
+from dmesh_dagster.alerts.incidents import incidents_by_table, open_incidents
 from dmesh_dagster.pipeline.sla.measure import measure
 from dmesh_dagster.pipeline.sla.probes import current_data
 from dmesh_dagster.pipeline.sla.verdicts import SlaState, Verdict

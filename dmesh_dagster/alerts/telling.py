@@ -1,13 +1,19 @@
 """Taking each incident's due steps: who is told what is decided and queued in one transaction."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import datetime
 
 from sqlalchemy import Connection, false
 
+from dmesh_dagster.alerts.delivery import unheard
 from dmesh_dagster.alerts.escalation import State, Step, due_steps
-from dmesh_dagster.alerts.incidents import Incident, change, find_incidents, record
+from dmesh_dagster.alerts.incidents import (
+    Incident,
+    change,
+    find_incidents,
+    incidents_by_table,
+    record,
+)
 from dmesh_dagster.alerts.outbox import Message, queue
 from dmesh_dagster.alerts.recipients import AUTHORITY, contact_of, first_contact
 from dmesh_dagster.alerts.wording import Wording
@@ -22,9 +28,13 @@ def tell(ws: Workspace, now: datetime) -> bool:
     products, versions = ws.served(), ws.versions()
     with ws.state.begin() as connection:
         take_turn(connection, now)
+        unsettled = find_incidents(connection, incidents.c.settled == false())
+        by_table = incidents_by_table([each for each in unsettled if not each.closed_at])
         moved = [
-            _advance(connection, Wording(ws.mesh, products, versions, incident, now))
-            for incident in find_incidents(connection, incidents.c.settled == false())
+            _advance(
+                connection, Wording(ws.mesh, products, versions, each, by_table[each.table], now)
+            )
+            for each in unsettled
         ]
     return any(moved)
 
@@ -52,8 +62,8 @@ def _advance(connection: Connection, wording: Wording) -> bool:
             for recipient in _to_hear_resolution(mesh, incident):
                 send(step, recipient, wording.resolution())
         elif superior := superior_at(mesh, incident, step):
-            so_far = replace(wording, incident=replace(incident, told=told))
-            alert(step, superior, so_far.to_owner(step), ", by escalation")
+            message = wording.escalation(step, told, unheard(connection, incident.id))
+            alert(step, superior, message, ", by escalation")
     if not steps and told == incident.told:
         return False
     taken, settled = [*incident.taken, *steps], Step.RESOLUTION in steps
@@ -65,7 +75,7 @@ def _first_alerts(wording: Wording) -> Iterator[tuple[str, Message, str]]:
     """For those not yet told, such as a new owner or a consumer who registered since."""
     mesh, incident = wording.mesh, wording.incident
     if (owner := first_contact(mesh, incident.team)) not in incident.told:
-        yield owner, wording.to_owner(Step.ONCALL), ""
+        yield owner, wording.to_owner(), ""
     for team in incident.also_tell:
         # A team whose file has stopped loading has an incident of its own, with the authority.
         if team in mesh.teams and (recipient := first_contact(mesh, team)) not in incident.told:

@@ -1,6 +1,6 @@
 """What an incident's messages say. Each is enough to act on."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -27,12 +27,14 @@ class Wording:
     products: Mapping[str, Product]
     versions: Mapping[str, Version]
     incident: Incident
+    touching: Sequence[Incident]  # all that are open on its table, or hold it back
     now: datetime
 
-    def to_owner(self, step: Step) -> Message:
+    def to_owner(self) -> Message:
+        return self._message("", Tone.PAGE, self._with_next(self.situation()))
+
+    def escalation(self, step: Step, told: Sequence[str], unheard: Collection[str]) -> Message:
         incident = self.incident
-        if step is Step.ONCALL:
-            return self._message("", Tone.PAGE, self._with_next(self.situation()))
         if step is Step.AUTHORITY and incident.recurring:
             rule = self.mesh.settings.alerts.recurring
             why = f"This has happened {rule.count} times or more in {show_duration(rule.within)}."
@@ -40,8 +42,11 @@ class Wording:
             why = f"Still open after {show_duration(self.now - incident.opened_at)}."
         if incident.acknowledged_by:
             why += f" The acknowledgement by {incident.acknowledged_by} has expired."
-        lines = [why, f"Told so far: {listed(incident.told) or 'nobody'}.", *self.situation()]
-        return self._message("Escalated: ", Tone.PAGE, self._with_next(lines))
+        reached = [each for each in told if each not in unheard]
+        lines = [why, f"Told so far: {listed(reached) or 'nobody'}."]
+        if unheard:
+            lines.append(f"Could not be reached: {listed(sorted(unheard))}.")
+        return self._message("Escalated: ", Tone.PAGE, self._with_next(lines + self.situation()))
 
     def to_input_owner(self, team: str) -> Message:
         why = f"It failed on data from a product of {team}, so the fix may be yours."
@@ -64,12 +69,13 @@ class Wording:
         incident = self.incident
         lasted = max(incident.closed_at or self.now, incident.opened_at) - incident.opened_at
         lines = [
-            f"✓ {incident.resolution}",
+            f"{'✓' if incident.recovered else 'Not seen to recover.'} {incident.resolution}",
             f"It was open for {show_duration(lasted)}, from {show_time(incident.opened_at)}.",
         ]
         if incident.table in self.versions:
             lines.append(self._serving(incident.table))
-        return self._message("Resolved: ", Tone.RESOLVED, lines)
+        label = "Resolved: " if incident.recovered else "Closed: "
+        return self._message(label, Tone.RESOLVED, [*lines, *self._others("Still open")])
 
     def situation(self, *, whole: bool = False) -> list[str]:
         incident = self.incident
@@ -85,7 +91,11 @@ class Wording:
             lines.append(f"Held back: {listed(list(incident.held_back))}.")
         if affected := [_with_dashboards(*each) for each in self._affected.items()]:
             lines.append(f"Affected: {listed(affected)}.")
-        return [*lines, self._owner(), *self._links()]
+        return [*lines, *self._others("Also open"), self._owner(), *self._links()]
+
+    def _others(self, label: str) -> list[str]:
+        others = (each for each in self.touching if each.id != self.incident.id)
+        return [f"{label}: {each.headline} (incident {each.id})." for each in others]
 
     def _message(self, label: str, tone: Tone, lines: list[str]) -> Message:
         title = f"{label}{self.incident.headline} (incident {self.incident.id})"

@@ -71,6 +71,13 @@ class Calendar:
                 return deadline
             day -= _DAY
 
+    def deadlines_after(self, clock: time, now: datetime) -> Iterator[datetime]:
+        """Those of the coming year."""
+        for day in (self.day_of(now) + n * _DAY for n in range(366)):
+            deadline = self.at(day, clock)
+            if self.is_open(day) and deadline > now and not self.pause_at(deadline):
+                yield deadline
+
     def _counted_from(self, start: datetime) -> Iterator[tuple[datetime, datetime]]:
         pauses = sorted(self.pauses, key=lambda pause: pause.start)
         for since, until in self._open_from(start):

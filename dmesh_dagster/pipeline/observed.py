@@ -1,9 +1,12 @@
 """Checking a table that something else writes, where it is. No copy of it is kept."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
+
+from sqlalchemy import select
 
 from dmesh_dagster.checks.report import Report
 from dmesh_dagster.contracts.model import Table
@@ -11,16 +14,19 @@ from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.duckdb import Connection, explained, one_row, scratch_file
 from dmesh_dagster.engines.sources import read_source
 from dmesh_dagster.engines.staging import land, typed_select
+from dmesh_dagster.engines.time_limit import stopped_by, within
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.mesh.settings.sources import SourceSettings
 from dmesh_dagster.pipeline.retries import with_sources
+from dmesh_dagster.pipeline.unforeseen import describe_unforeseen
 from dmesh_dagster.pipeline.workspace import Workspace
-from dmesh_dagster.storage.state.looks import looks
+from dmesh_dagster.storage.locks import Busy
+from dmesh_dagster.storage.state.looks import looks, looks_under_way
+from dmesh_dagster.storage.state.pruning import LOADS_KEPT
 from dmesh_dagster.storage.state.schema import upsert
 
 NOTICE = "Something else writes this table, so dmesh can detect a breach but not prevent it."
-_SIZES_KEPT = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,26 +54,40 @@ def look(
     key: str,
     now: datetime,
     run_id: str | None = None,
-    progress: Callable[[str], None] | None = None,
+    progress: Callable[[str], None] = lambda step: None,
 ) -> Look:
     """Checks the whole table and records the result. Never raises for the product's fault."""
     product = ws.require(key)
     sources = {product.settings.observe or "": _source(ws, product)}
-    with ws.locks.hold(f"look {product.key}", seconds=product.settings.timeout.total_seconds()):
-        earlier = last_looks(ws).get(product.key) or Look(looked_at=now)
-        seen = replace(earlier, looked_at=now, run_id=run_id, report=None, error=None)
+    timeout = product.settings.timeout
+    with ws.locks.hold(f"look {product.key}", seconds=timeout.total_seconds()):
+        with ws.state.begin() as connection:
+            upsert(connection, looks_under_way, {"table_name": product.key, "run_id": run_id})
+        seen = _next_look(ws, product.key, now, run_id)
+        examine = partial(_examine, ws, product, seen)
         try:
-            examine = partial(_examine, ws, product, seen)
-            seen = with_sources(ws, product, sources, examine, progress or (lambda step: None))
+            patiently = partial(with_sources, ws, product, sources, examine, progress)
+            seen = within(timeout, patiently)
         except (DmeshError, OSError) as error:
             seen = replace(seen, error=str(error))
-        row = vars(seen) | {
-            "table_name": product.key,
-            "report": seen.report and seen.report.to_json(),
-        }
-        with ws.state.begin() as connection:
-            upsert(connection, looks, row)
+        except Exception as error:  # or the last look's pass would stand
+            seen = replace(seen, error=describe_unforeseen(error))
+        _save(ws, product.key, seen)
     return seen
+
+
+def finish_abandoned_looks(ws: Workspace, now: datetime) -> None:
+    """Records as failed each look whose process died."""
+    with ws.state.connect() as connection:
+        keys = connection.scalars(select(looks_under_way.c.table_name)).all()
+    for key in keys:
+        with suppress(Busy), ws.locks.hold(f"look {key}", seconds=0):  # busy, so still alive
+            with ws.state.connect() as connection:
+                begun = connection.execute(looks_under_way.select().filter_by(table_name=key))
+                left = begun.first()
+            if left:
+                error = "Its check was killed, or crashed. The run's log may have the cause."
+                _save(ws, key, replace(_next_look(ws, key, now, left.run_id), error=error))
 
 
 def last_looks(ws: Workspace) -> dict[str, Look]:
@@ -93,6 +113,18 @@ def rows(ws: Workspace, con: Connection, product: Product, columns: Collection[s
     return f"({typed_select(batch, table)})"
 
 
+def _next_look(ws: Workspace, key: str, now: datetime, run_id: str | None) -> Look:
+    earlier = last_looks(ws).get(key) or Look(looked_at=now)
+    return replace(earlier, looked_at=now, run_id=run_id, report=None, error=None)
+
+
+def _save(ws: Workspace, key: str, seen: Look) -> None:
+    row = vars(seen) | {"table_name": key, "report": seen.report and seen.report.to_json()}
+    with ws.state.begin() as connection:
+        upsert(connection, looks, row)
+        connection.execute(looks_under_way.delete().filter_by(table_name=key))
+
+
 def _source(ws: Workspace, product: Product) -> SourceSettings:
     if not product.settings.observe:
         raise DmeshError(f"{product.key} is not an observed product.")
@@ -107,7 +139,8 @@ def _examine(ws: Workspace, product: Product, seen: Look) -> Look:
     from dmesh_dagster.checks.validate import validate_batch
     from dmesh_dagster.pipeline.steps.validate import targets_of
 
-    with ws.connect(tables=()) as con, explained(f"Cannot read {product.key}"):
+    reading = explained(f"Cannot read {product.key}")
+    with ws.connect(tables=()) as con, reading, stopped_by(con.interrupt):
         # The writer may replace a file between two scans of it.
         batch = land(con, _read(ws, con, product, product.table), scratch_file(con, ""))
         targets = targets_of(ws, product)
@@ -120,7 +153,7 @@ def _examine(ws: Workspace, product: Product, seen: Look) -> Look:
         )
     if str(total) == seen.fingerprint:
         return replace(seen, report=report)
-    sizes = (report.rows, *seen.sizes)[:_SIZES_KEPT]
+    sizes = (report.rows, *seen.sizes)[:LOADS_KEPT]
     return replace(
         seen, report=report, fingerprint=str(total), changed_at=seen.looked_at, sizes=sizes
     )

@@ -11,22 +11,11 @@ from dmesh_dagster.alerts import delivery
 from dmesh_dagster.alerts.channels import reaches_people
 from dmesh_dagster.alerts.delivery import deliver, retry_delay
 from dmesh_dagster.alerts.monitor import monitor_pass
-from dmesh_dagster.alerts.outbox import queue_notice
 from dmesh_dagster.alerts.recipients import Channel
 from dmesh_dagster.mesh.settings.alerting import Alerting
-from dmesh_dagster.pipeline.publish import record_failure
 from tests.support.inboxes import mail_server
 from tests.support.meshes import NOW, SUBSCRIPTIONS
-from tests.support.monitoring import at, now_option
-
-
-def fail(watch, error="Killed."):
-    record_failure(watch.open(), SUBSCRIPTIONS, error, now=NOW, run_id="a")
-
-
-def notice(ws, team="billing", key="sunset", title="Sunset", body="Soon."):
-    with ws.state.begin() as connection:
-        return queue_notice(connection, ws.mesh, key, team, title, body, NOW)
+from tests.support.monitoring import at, fail, notice, now_option
 
 
 def test_an_alert_outlives_an_outage_and_keeps_its_place_before_the_resolution(watch, inbox, dmesh):
@@ -37,7 +26,9 @@ def test_an_alert_outlives_an_outage_and_keeps_its_place_before_the_resolution(w
         "billing/oncall by notify[0]: JSON answered HTTP 503."
     ]
     assert inbox.counts() == {"finance-oncall": 1}
-    assert "Undelivered alerts: 1" in dmesh("status", *now_option()).out
+    shown = dmesh("status", *now_option(minutes=5)).out
+    assert "HTTP 503. (1 alert, the first queued 5 min ago)" in shown
+    assert "dmesh monitor --test billing" in shown
 
     watch.run(SUBSCRIPTIONS, minutes=1)
     inbox.down.clear()

@@ -179,3 +179,24 @@ def test_the_timeline_promises_no_alert_to_a_contact_that_the_team_lacks(mesh, w
     lines = dmesh("incidents", "show", 1, *now_option()).out.splitlines()
     coming = [line.partition("(to come) ")[2] for line in lines if "(to come)" in line]
     assert coming == ["The manager is alerted.", "The authority is alerted."]
+
+
+def test_an_empty_append_mends_no_refusal(mesh, watch):
+    mesh.configure(SUBSCRIPTIONS, mode="append")
+    mesh.subscriptions(10, grace=1)
+    assert watch.run(SUBSCRIPTIONS) == {SUBSCRIPTIONS: 1}
+    mesh.subscriptions(0)
+    assert watch.run(SUBSCRIPTIONS, minutes=1) == {SUBSCRIPTIONS: 1}
+    assert watch.status(SUBSCRIPTIONS, minutes=1).last_outcome == "published"
+    mesh.subscriptions(10)
+    assert watch.run(SUBSCRIPTIONS, minutes=2) == {}
+
+
+def test_an_escalation_says_who_could_not_be_reached_and_what_else_is_open(watch, inbox):
+    inbox.down.add("billing-oncall")
+    record(watch.open(), "failed", NOW, error="No.")
+    record(watch.open(), "failed", at(minutes=30), fault="source", error="Gone.")
+    watch.monitor(hours=1)
+    [text] = inbox.to("billing-lead")
+    assert "Told so far: finance/oncall.\nCould not be reached: billing/oncall." in text
+    assert "its source could not be read (incident 2)." in text

@@ -7,11 +7,29 @@ from dmesh_dagster.mesh.reconciling import reconcile_findings
 from dmesh_dagster.pipeline.observed import look
 from dmesh_dagster.pipeline.publish import publish
 from dmesh_dagster.pipeline.sla.history import attainments
-from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, SUBSCRIPTIONS_CONTRACT, empty_mesh
+from tests.support.meshes import (
+    MRR,
+    MRR_CONTRACT,
+    NOW,
+    SUBSCRIPTIONS,
+    SUBSCRIPTIONS_CONTRACT,
+    column,
+    empty_mesh,
+)
 from tests.support.monitoring import READINGS, Plant, at, now_option, sla
 
 # NOW is Monday 2026-03-02 09:00 UTC.
 LATENCY = sla("latency", 30, "d")
+FAILS_ONCE = """
+import pathlib, pyarrow
+
+def read():
+    tried = pathlib.Path(__file__).with_suffix(".tried")
+    if not tried.exists():
+        tried.touch()
+        raise ConnectionError
+    return pyarrow.table({"site": ["a"]})
+"""
 
 
 @pytest.fixture
@@ -295,3 +313,59 @@ def test_a_second_breach_of_one_kind_joins_the_incident_and_keeps_it_open(plant,
     assert inbox.counts() == {"plant-oncall": 1}
     plant.load("a,2026-03-02T03:05:00Z,1", minutes=14)
     assert breaches(minutes=14, seconds=30) == [1]
+
+
+def make_report(mesh, **slas):
+    """A third table, made from the second."""
+    mesh.consume("board", MRR)
+    mesh.product("board.report_v1", [column("cents", "integer")], sql=f"from {MRR}", **slas)
+
+
+def test_a_pause_covers_the_freshness_of_all_that_is_made_from_the_table(mesh, watch):
+    make_report(mesh, slaProperties=[sla("latency", 2, "d"), sla("availability", 99, "percent")])
+    pause = {"from": "2026-03-03T09:00Z", "until": "2026-03-08T09:00Z", "reason": "New ledger"}
+    mesh.configure(SUBSCRIPTIONS, monitoring={"pauses": [pause]})
+    watch.run()
+    assert not watch.monitor(days=5).open
+    latency, availability = watch.status("board.report_v1", days=5).slas
+    assert (latency.state, availability.state) == ("paused", "met")
+    assert latency.message.endswith(f"its input {SUBSCRIPTIONS} is paused: New ledger")
+    assert not watch.monitor(days=7).open
+    assert [each.table for each in watch.monitor(days=7, minutes=1).open] == [SUBSCRIPTIONS]
+
+
+@pytest.mark.slow
+def test_a_stale_table_joins_the_incident_of_an_input_of_its_input(mesh, watch):
+    mesh.update(MRR_CONTRACT, slaProperties=[LATENCY])
+    make_report(mesh)
+    watch.run()
+    [incident] = watch.monitor(days=3).open
+    assert (incident.table, list(incident.held_back)) == (SUBSCRIPTIONS, ["board.report_v1"])
+
+
+def test_a_dashboard_learns_which_deadline_the_data_will_miss(plant):
+    plant.define(LATENCY, sla("timeOfAvailability", "07:00", businessDays=True))
+    plant.load("a,2026-03-02T01:00:00Z,1", days=4)  # on Friday
+    with duckdb.connect(plant.open().home / "mesh.duckdb", read_only=True) as dashboard:
+        assert dashboard.sql("select stale_at from dmesh.status").fetchall() == [
+            (at(days=7, hours=-2),)
+        ]
+
+
+@pytest.mark.slow
+def test_a_reconciliation_that_is_long_overdue_is_no_longer_a_pass(plant):
+    settings = {"monitoring": {"reconcile": {"every": "6h"}}}
+    plant.define(LATENCY, sla("correctness", 1, "percent"), settings=settings)
+    plant.load("a,2026-03-02T01:00:00Z,1")
+    assert [plant.sla("row_count", hours=n).state for n in (6.5, 8)] == ["met", "unknown"]
+
+
+@pytest.mark.slow
+def test_a_source_that_fails_for_a_moment_pages_nobody(plant):
+    plant.define(LATENCY, sla("availability", 99, "percent"))
+    plant.mesh.configure(READINGS, **{"from": None, "observe": "meters", "retry_after": "0.1 s"})
+    plant.mesh.update("plant/domain.yaml", sources={"meters": {"path": "m.py", "function": "read"}})
+    plant.mesh.write("plant/m.py", FAILS_ONCE)
+    done = plant.monitor()
+    assert (done.open, done.measurements[-1].verdict.state) == ([], "met")
+    assert (plant.mesh.root / "plant/m.tried").exists()

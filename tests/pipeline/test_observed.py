@@ -1,5 +1,7 @@
 """A contract on a table that something else writes."""
 
+from contextlib import suppress
+
 import pytest
 
 from dmesh_dagster.alerts.observing import note_looks
@@ -68,3 +70,43 @@ def test_probes_read_the_table_as_it_is_now(watch, write):
     ws = watch.open()
     with ws.connect(tables=()) as con:
         assert con.sql(f"FROM {rows(ws, con, ws.require(KEY), ['cents'])}").fetchall() == [(5,)]
+
+
+@pytest.mark.slow
+def test_a_check_that_overruns_its_timeout_is_stopped_and_is_no_pass(see, watch):
+    see(GOOD, 0)
+    watch.mesh.write(
+        "shop/orders.py", "import threading\ndef read():\n    threading.Event().wait()"
+    )
+    watch.mesh.update(
+        "shop/domain.yaml", sources={"orders": {"path": "orders.py", "function": "read"}}
+    )
+    watch.mesh.configure(KEY, timeout="1 s")
+    assert "stopped after 1 s" in see(None, 1).error
+    assert watch.incidents() == [(KEY, "unreadable")]
+
+
+@pytest.mark.parametrize(
+    ("end", "words"), [(KeyError("secret"), "failed with KeyError"), (SystemExit(), "was killed")]
+)
+def test_a_check_that_crashes_does_not_leave_the_last_pass_standing(
+    see, watch, monkeypatch, end, words
+):
+    def crash(*arguments):
+        raise end
+
+    see(GOOD, 0)
+    monkeypatch.setattr("dmesh_dagster.pipeline.observed.read_source", crash)
+    with suppress(SystemExit):
+        look(watch.open(), KEY, at(hours=1))
+    [incident] = watch.monitor(hours=1).open
+    assert incident.cause == "unreadable"
+    assert words in incident.details[0]
+    assert "secret" not in incident.details[0]
+
+
+def test_a_breach_is_not_mended_by_no_longer_looking(see, watch):
+    see(GOOD + "2,GRACE_PERIOD,5,\n", 0)
+    watch.mesh.update("shop/domain.yaml", products={})
+    [incident] = watch.monitor(hours=1).closed
+    assert (incident.recovered, incident.resolution) == (False, f"{KEY} is no longer observed.")

@@ -58,3 +58,10 @@ def test_an_export_shows_a_chain_that_was_written_again(state, dmesh, write):
     assert "rewritten" in dmesh("audit", "verify", "--against", file).out
     cut = dmesh("audit", "verify", "--against", write("cut.jsonl", exported[:-20]))
     assert cut.code == 2 and "cut.jsonl:3" in cut.err
+
+
+def test_an_option_before_the_subcommand_is_refused_and_not_ignored(dmesh):
+    for options in (["--format", "json"], ["--table", "a.b_v1"], ["--mesh", "elsewhere"]):
+        ran = dmesh("audit", *options, "verify")
+        assert ran.code == 2
+        assert "verify`" in ran.err

@@ -45,8 +45,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def webhook():
+def webhook(tls=None):
     with Webhook() as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server

@@ -5,10 +5,11 @@ from datetime import timedelta
 
 from dmesh_dagster.alerts.incidents import open_incidents
 from dmesh_dagster.alerts.monitor import after_run, monitor_pass
+from dmesh_dagster.alerts.outbox import queue_notice
 from dmesh_dagster.alerts.status import mesh_status
-from dmesh_dagster.pipeline.publish import publish
+from dmesh_dagster.pipeline.publish import publish, record_failure
 from dmesh_dagster.pipeline.workspace import Workspace
-from tests.support.meshes import NOW, MeshFolder, column
+from tests.support.meshes import NOW, SUBSCRIPTIONS, MeshFolder, column
 
 READINGS = "plant.readings_v1"
 
@@ -72,3 +73,12 @@ class Plant(Watch):
 
     def sla(self, name, **after):
         return next(each for each in self.status(READINGS, **after).slas if each.name == name)
+
+
+def fail(watch, error="Killed."):
+    record_failure(watch.open(), SUBSCRIPTIONS, error, now=NOW, run_id="a")
+
+
+def notice(ws, team="billing", key="sunset", title="Sunset", body="Soon."):
+    with ws.state.begin() as connection:
+        return queue_notice(connection, ws.mesh, key, team, title, body, NOW)

@@ -1,3 +1,5 @@
+"""dmesh audit: list, export and verify the audit log."""
+
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 
 command = typer.Typer()
 
+_LAST = 50
+
 
 @command.callback(invoke_without_command=True)
 def audit(
@@ -28,13 +32,16 @@ def audit(
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Only from this time.")] = None,
     last: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many of the newest to list.")
-    ] = 50,
+    ] = _LAST,
     format: FormatOption = Format.TEXT,
     mesh: MeshOption = None,
 ) -> None:
     """List, export or verify the hash-chained log of what the mesh did."""
-    if context.invoked_subcommand:
-        context.obj = mesh
+    if action := context.invoked_subcommand:
+        if table or kind or since or last != _LAST:
+            raise DmeshError(f"`audit {action}` covers the whole log, and takes no filter.")
+        if mesh or format is not Format.TEXT:
+            raise DmeshError(f"Put the options after `{action}`.")
         return
     from sqlalchemy import select
 
@@ -46,7 +53,8 @@ def audit(
     wanted += [audit_log.c.kind == kind] if kind else []
     wanted += [audit_log.c.at >= timestamp(read_now(since, "--since"))] if since else []
     with _connect(mesh) as connection:
-        found = list(entries(connection, *wanted, last=last))
+        newest = list(entries(connection, *wanted, last=last + 1))
+        found = newest[-last:]
         hints = []
         for name, column in ((table, audit_log.c.subject), (kind, audit_log.c.kind)):
             if name and not found:
@@ -57,6 +65,8 @@ def audit(
     elif found:
         rows = ((e.number, e.at[:19].replace("T", " "), e.kind, e.subject, _gist(e)) for e in found)
         print_table(("entry", "time (UTC)", "kind", "subject", "details"), rows)
+        if len(newest) > last:
+            typer.echo(f"These are the newest {last:,}. For more, raise --last.")
     else:
         typer.echo(
             " ".join(["The log has no such entries.", *hints]) if wanted else "The log is empty."
@@ -64,18 +74,17 @@ def audit(
 
 
 @command.command()
-def export(context: typer.Context, mesh: MeshOption = None) -> None:
+def export(mesh: MeshOption = None) -> None:
     """Print the whole log as JSON Lines. Keep a copy where the mesh cannot write."""
     from dmesh_dagster.storage.state.audit import entries
 
-    with _connect(mesh or context.obj) as connection:
+    with _connect(mesh) as connection:
         for entry in entries(connection):
             typer.echo(json.dumps(entry.to_json()))
 
 
 @command.command()
 def verify(
-    context: typer.Context,
     against: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="An earlier export, which shows a rewritten chain too."),
@@ -86,12 +95,13 @@ def verify(
     """Find entries that were edited or removed. Exit 1 if there are any."""
     from dmesh_dagster.storage.state.audit import verify
 
-    with _connect(mesh or context.obj) as connection:
+    with _connect(mesh) as connection:
         number, last_hash, faults = verify(connection, list(_exported(against)) if against else [])
     if format is Format.JSON:
         print_json({"passed": not faults, "entries": number, "hash": last_hash, "faults": faults})
     else:
-        sound = f"✓ All {number:,} entries are as they were written. Last hash: {last_hash}"
+        sound = f"✓ Entries 1 to {number:,} are as they were written. Last hash: {last_hash}"
+        sound = sound if number else "The log is empty."
         typer.echo("\n".join(f"✗ {fault}" for fault in faults) or sound)
     raise typer.Exit(1 if faults else 0)
 

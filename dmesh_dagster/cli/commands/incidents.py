@@ -1,6 +1,5 @@
 """dmesh incidents: list, show, acknowledge, silence, open and resolve."""
 
-import getpass
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -8,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from dmesh_dagster.cli.options import (
+    ByOption,
     Format,
     FormatOption,
     MeshOption,
     NowOption,
     print_json,
+    read_by,
     read_now,
 )
 from dmesh_dagster.errors import DmeshError
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 command = typer.Typer(invoke_without_command=True)
 
 Number = Annotated[int, typer.Argument(metavar="ID", help="The incident's number.")]
-By = Annotated[str | None, typer.Option(metavar="NAME", help="Your name. Default: your login.")]
 For = Annotated[str, typer.Option("--for", metavar="DURATION", help="How long it lasts.")]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept in the timeline.")]
 
@@ -70,7 +70,7 @@ def show(
 @command.command()
 def ack(
     number: Number,
-    by: By = None,
+    by: ByOption = None,
     duration: For = "4h",
     reason: Reason = None,
     mesh: MeshOption = None,
@@ -84,7 +84,7 @@ def ack(
 @command.command()
 def silence(
     number: Number,
-    by: By = None,
+    by: ByOption = None,
     duration: For = "24h",
     reason: Reason = None,
     mesh: MeshOption = None,
@@ -100,7 +100,7 @@ def open_as_consumer(
     table: Annotated[str, typer.Argument(metavar="TABLE", help="One that your team consumes.")],
     message: Annotated[str, typer.Argument(metavar="TEXT", help="What looks wrong.")],
     team: Annotated[str, typer.Option("--as", metavar="TEAM", help="Your team, a consumer.")],
-    by: By = None,
+    by: ByOption = None,
     mesh: MeshOption = None,
     format: FormatOption = Format.TEXT,
     now: NowOption = None,
@@ -109,14 +109,14 @@ def open_as_consumer(
     from dmesh_dagster.alerts.reports import report_fault
 
     ws, moment = _open(mesh, now)
-    _show(ws, moment, report_fault(ws, table, team, _name(by), message, moment), format)
+    _show(ws, moment, report_fault(ws, table, team, read_by(by), message, moment), format)
 
 
 @command.command()
 def resolve(
     number: Number,
     message: Annotated[str, typer.Argument(metavar="TEXT", help="What was done.")],
-    by: By = None,
+    by: ByOption = None,
     mesh: MeshOption = None,
     format: FormatOption = Format.TEXT,
     now: NowOption = None,
@@ -125,7 +125,7 @@ def resolve(
     from dmesh_dagster.alerts.reports import resolve_report
 
     ws, moment = _open(mesh, now)
-    resolve_report(ws, number, _name(by), message, moment)
+    resolve_report(ws, number, read_by(by), message, moment)
     _show(ws, moment, number, format)
 
 
@@ -135,13 +135,6 @@ def _open(mesh: Path | None, now: str | None) -> tuple["Workspace", datetime]:
 
     moment = read_now(now)
     return Workspace.open(find_root(mesh), moment), moment
-
-
-def _name(by: str | None) -> str:
-    try:
-        return (by or "").strip() or getpass.getuser()
-    except (KeyError, OSError):
-        raise DmeshError("Your login has no name.", fix="Give yours with --by.") from None
 
 
 def _hold(
@@ -163,7 +156,7 @@ def _hold(
         fix = "Write it like 30min, 4h or 2d."
         raise DmeshError(f"--for {duration!r} is not a length of time.", fix=fix)
     with ws.state.begin() as connection:
-        hold(connection, number, kind, by=_name(by), until=now + length, note=reason, now=now)
+        hold(connection, number, kind, by=read_by(by), until=now + length, note=reason, now=now)
         incident = get_incident(connection, number)
     if format is Format.JSON:
         print_json(incident.to_json(now))

@@ -35,8 +35,10 @@ def command(
     from pydantic_core import to_jsonable_python
 
     from dmesh_dagster.alerts.monitor import monitor_pass
+    from dmesh_dagster.alerts.showing import delivery_line, undelivered_lines
     from dmesh_dagster.checks.render import printable
     from dmesh_dagster.mesh.locate import find_root
+    from dmesh_dagster.pipeline.sla.verdicts import SlaState
     from dmesh_dagster.pipeline.workspace import Workspace
 
     moment = read_now(now)
@@ -48,7 +50,7 @@ def command(
     if format is Format.JSON:
         print_json(
             {
-                "measured": states,
+                "measured": {state.value: states[state] for state in SlaState},
                 "incidents": [incident.to_json(moment) for incident in done.open],
                 "opened": [incident.id for incident in done.opened],
                 "closed": [incident.id for incident in done.closed],
@@ -62,8 +64,9 @@ def command(
             f"SLAs: {counts or 'none to measure'}. Open incidents: {len(done.open):,}.",
             *(f"✗ Opened {each.id}: {each.headline}" for each in done.opened),
             *(f"✓ Closed {each.id}: {each.headline}" for each in done.closed),
-            *(f"→ {each}  {each.title}" for each in done.sent),
-            *(f"! Undelivered to {each}  {each.title}" for each in done.undelivered),
+            *map(delivery_line, done.sent),
+            *([f"! Undelivered alerts: {len(done.undelivered):,}"] if done.undelivered else []),
+            *(f"  {line}" for line in undelivered_lines(done.undelivered, moment)),
             *(f"! {fault}" for fault in done.faults),
             *(["Next: dmesh incidents"] if done.open else []),
         ]

@@ -14,6 +14,7 @@ from dmesh_dagster.cli.options import (
     print_json,
     read_now,
 )
+from dmesh_dagster.phrases import count_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -31,7 +32,6 @@ _SIGNS = {
     "unpublished": ("?", "yellow"),
 }
 _HEADINGS = ["lag", "p99 lag", "kept/target", "budget left", "measured"]
-_MOST_LISTED = 10
 
 
 def command(
@@ -66,14 +66,14 @@ def command(
 def _lines(status: "MeshStatus", detailed: bool) -> "Iterator[Line]":
     from collections import Counter
 
-    from dmesh_dagster.alerts.showing import ago, incident_line
+    from dmesh_dagster.alerts.showing import ago, incident_line, undelivered_lines
 
     counts = Counter(product.health for product in status.products)
     summary = ", ".join(f"{count:,} {health}" for health, count in counts.most_common())
     yield f"{status.name}: {summary or 'no tables yet'}", "bold"
     labels = (f"{sla.kind}: {sla.name}" for each in status.products for sla in each.slas)
     width = 6 + max(map(len, [*labels, *(each.table for each in status.products)]), default=0)
-    if status.products:
+    if any(product.slas for product in status.products):
         yield _row("SLAs, over 30 days", _HEADINGS, width), "dim"
     for product in status.products:
         yield from _product(product, width, status.now, detailed)
@@ -85,7 +85,7 @@ def _lines(status: "MeshStatus", detailed: bool) -> "Iterator[Line]":
         yield f"Next: dmesh incidents show {min(own, default=status.incidents[0].id)}", ""
     if waiting := status.undelivered:
         yield from [("", ""), (f"Undelivered alerts: {len(waiting):,}", "bold red")]
-        yield from ((f"  {each}  {each.title}", "") for each in waiting[:_MOST_LISTED])
+        yield from ((f"  {line}", "") for line in undelivered_lines(waiting, status.now))
     yield "", ""
     if status.monitor_ran_at:
         live = f", on commit {status.live_commit}" if status.live_commit else ""
@@ -104,9 +104,8 @@ def _product(
     facts = ["not yet checked" if product.observed else "never published"]
     if product.published_at:
         verb = "changed" if product.observed else "published"
-        rows = f"{product.rows:,} row{'s' * (product.rows != 1)}"
-        facts = [f"{verb} {ago(product.published_at, now)}", rows]
-    if product.last_outcome in ("refused", "failed", "skipped"):
+        facts = [f"{verb} {ago(product.published_at, now)}", count_of(product.rows or 0, "row")]
+    if product.last_outcome in ("refused", "failed", "skipped", "breached"):
         facts.append(f"last run {product.last_outcome}")
     facts += ["observed only"] * product.observed
     facts += [f"incident {number}" for number in product.incidents]

@@ -20,7 +20,8 @@ class Contact(Settings):
 
 class Smtp(Settings):
     host: str
-    port: str = "587"
+    port: str | None = None
+    """The default is 465 with `security: tls`, and otherwise 587."""
     sender: str = Field(alias="from")
     """The address that alerts come from."""
     security: Literal["starttls", "tls", "none"] = "starttls"

@@ -1,14 +1,14 @@
 """Measurements as history, and what they add up to over the last 30 days."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import Connection, Table, and_, bindparam
+from sqlalchemy import Connection, Table, and_, bindparam, func, select
 
 from dmesh_dagster.pipeline.sla.measure import Measurement
 from dmesh_dagster.pipeline.sla.verdicts import SlaState
@@ -16,6 +16,7 @@ from dmesh_dagster.storage.state.measurements import by_promise, of_tables, sla_
 
 WINDOW = timedelta(days=30)
 _BAND = 1.1  # each band of lag ends this many times higher than the last, from one minute
+_TAIL = 0.01  # the share of the time above the p99
 
 
 @dataclass
@@ -26,7 +27,7 @@ class Attainment:
     breached_seconds: float = 0
     paused_seconds: float = 0
     highest: float = 0
-    lags: Counter[str] = field(default_factory=Counter)
+    days_of_lags: list[Mapping[str, int]] = field(default_factory=list)  # seconds in each band
 
     @property
     def measured_seconds(self) -> float:
@@ -39,9 +40,13 @@ class Attainment:
     @property
     def p99_lag_seconds(self) -> float | None:
         """Rounded up, by at most a tenth."""
-        left = 0.01 * self.lags.total()
-        for band in sorted(self.lags, key=int, reverse=True):
-            left -= self.lags[band]
+        lags: dict[str, int] = defaultdict(int)
+        for day in self.days_of_lags:
+            for band, seconds in day.items():
+                lags[band] += seconds
+        left = _TAIL * sum(lags.values())
+        for band in sorted(lags, key=int, reverse=True):
+            left -= lags[band]
             if left < 0:
                 return min(60 * _BAND ** int(band), self.highest)
         return None
@@ -60,16 +65,29 @@ def attainments(
     connection: Connection, now: datetime, tables: Collection[str] | None = None
 ) -> Mapping[tuple[str, str], Attainment]:
     """By table and promise."""
-    totals: dict[tuple[str, str], Attainment] = defaultdict(Attainment)
-    recent = sla_days.c.day > (now - WINDOW).date(), sla_days.c.day <= now.date()
-    for row in connection.execute(of_tables(sla_days.select().where(*recent), tables)):
-        total = totals[row.table_name, row.promise]
-        total.met_seconds += row.met_seconds
-        total.breached_seconds += row.breached_seconds
-        total.paused_seconds += row.paused_seconds
-        total.highest = max(total.highest, row.highest or 0)
-        total.lags.update(row.lags or {})
+    day, names = sla_days.c, (sla_days.c.table_name, sla_days.c.promise)
+    recent = day.day > (now - WINDOW).date(), day.day <= now.date()
+    times = (func.sum(each) for each in (day.met_seconds, day.breached_seconds, day.paused_seconds))
+    sums = select(*names, *times, func.coalesce(func.max(day.highest), 0)).group_by(*names)
+    totals = {
+        (key, promise): Attainment(*figures)
+        for key, promise, *figures in connection.execute(of_tables(sums.where(*recent), tables))
+    }
+    lags = select(*names, day.lags).where(*recent, day.lags.is_not(None))
+    for key, promise, bands in connection.execute(of_tables(lags, tables)):
+        if total := totals.get((key, promise)):  # or it was first measured a moment ago
+            total.days_of_lags.append(bands)
     return totals
+
+
+def worst_lags(lags: Mapping[str, int]) -> dict[str, int]:
+    """Folds into one the bands that no p99 can fall in, which keeps a month quick to read."""
+    kept, above = dict[str, int](), 0
+    for band in sorted(lags, key=int, reverse=True):
+        if above + lags[band] > _TAIL * WINDOW.total_seconds():
+            return kept | {band: sum(lags.values()) - above}
+        kept[band], above = lags[band], above + lags[band]
+    return kept
 
 
 def record(
@@ -108,7 +126,7 @@ _EMPTY_DAY: dict[str, Any] = {
     **{f"{state}_seconds": 0 for state in SlaState if state is not SlaState.UNKNOWN},
     "lowest": None,
     "highest": None,
-    "lags": {},
+    "lags": None,
 }
 
 
@@ -128,7 +146,9 @@ def _add(
         day["lowest"], day["highest"] = min(seen), max(seen)
         if new.promise.kind == "freshness":
             band = str(math.ceil(math.log(max(value / 60, 1), _BAND)))
-            day["lags"] = day["lags"] | {band: day["lags"].get(band, 0) + max(round(seconds), 1)}
+            lags = dict(day["lags"] or {})
+            lags[band] = lags.get(band, 0) + max(round(seconds), 1)
+            day["lags"] = worst_lags(lags)
     return day
 
 

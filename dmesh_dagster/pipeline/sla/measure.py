@@ -1,6 +1,5 @@
 """Measuring promises. A probe runs only when its last answer may have changed."""
 
-import time
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -9,9 +8,10 @@ from typing import Any
 from sqlalchemy import Row
 
 from dmesh_dagster.mesh.model import Product
-from dmesh_dagster.mesh.promises import Agreement, Availability, Promise, Volume, promises
-from dmesh_dagster.pipeline.sla.probes import Data, Prober, current_data, reads_rows
-from dmesh_dagster.pipeline.sla.reading import Reader
+from dmesh_dagster.mesh.pauses import with_inputs_pauses
+from dmesh_dagster.mesh.promises import Agreement, Availability, Promise, Volume
+from dmesh_dagster.pipeline.sla.lanes import run_probes
+from dmesh_dagster.pipeline.sla.probes import Data, current_data
 from dmesh_dagster.pipeline.sla.verdicts import Observation, SlaState, Verdict, judge
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.measurements import by_promise, of_tables, sla_latest
@@ -20,6 +20,7 @@ from dmesh_dagster.storage.versions import digest
 
 CHEAP = ("freshness", "completeness", "availability")
 COSTLY = ("correctness",)
+_LONGEST_OVERDUE = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,63 @@ class Measurement:
         return self.product.key, self.promise.name
 
 
+@dataclass(frozen=True)
+class _Question:
+    product: Product
+    promise: Promise
+    basis: str
+    last: Row[Any] | None  # the stored measurement
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.product.key, self.promise.name
+
+    def is_due(self, now: datetime) -> bool:
+        return self.last is None or abs(now - self.last.probed_at) >= self._lifetime(self.last)
+
+    def answer(
+        self, found: Observation | None, registered_at: datetime, now: datetime
+    ) -> Measurement:
+        """With no new observation, the last one stands if it can."""
+        basis, probed_at = self.basis, now
+        if found is None and self.last and self._still_stands(self.last, now):
+            found, probed_at = self.last.observation, self.last.probed_at
+        elif found is None:
+            found, basis = {"unknown": "Not measured yet."}, ""
+        verdict = judge(self.promise, found, registered_at, now)
+        follows = self.last.measured_at if self.last else None
+        return Measurement(self.product, self.promise, verdict, found, basis, probed_at, follows)
+
+    def _still_stands(self, last: Row[Any], now: datetime) -> bool:
+        """A reconciliation that is due may take a while, but it must not be missed altogether."""
+        if not self.is_due(now):
+            return True
+        if not isinstance(self.promise, Agreement) or last.basis != self.basis:
+            return False
+        overdue = abs(now - last.probed_at) - self._lifetime(last)
+        return last.state != SlaState.MET or overdue < _LONGEST_OVERDUE
+
+    def _lifetime(self, last: Row[Any]) -> timedelta:
+        """How long after its probe an observation holds."""
+        settings, unchanged = self.product.settings.monitoring, last.basis == self.basis
+        failed = "error" in last.observation
+        if not isinstance(self.promise, Agreement):
+            if unchanged and "timed_out" in last.observation:  # or it would slow every pass
+                return settings.every
+            if failed or not unchanged:
+                return timedelta()
+            observed = self.product.settings.observe
+            can_change = observed or isinstance(self.promise, Availability | Volume)
+            return settings.every if can_change else timedelta.max
+        if failed or "unknown" in last.observation:
+            return settings.every if unchanged else timedelta()
+        if unchanged:
+            return settings.reconcile.every or timedelta.max
+        # With a cadence of its own, only a breach is looked at again when new data arrives.
+        can_wait = last.state == SlaState.MET and last.basis.split()[0] == self.basis.split()[0]
+        return settings.reconcile.every if can_wait and settings.reconcile.every else timedelta()
+
+
 def measure(
     ws: Workspace,
     now: datetime,
@@ -46,66 +104,36 @@ def measure(
     seconds: float = float("inf"),
 ) -> list[Measurement]:
     """Stores nothing. No probe starts after `seconds`, and the most overdue go first."""
-    give_up = time.monotonic() + seconds
-    wanted = [
-        (product, promise)
-        for product in ws.served().values()
-        if tables is None or product.key in tables
-        for promise in promises(product)
-        if promise.kind in kinds
-    ]
     with ws.state.connect() as connection:
         latest = by_promise(connection, sla_latest.select(), tables)
         registered = connection.execute(of_tables(watched.select(), tables))
         since = {row.table_name: row.registered_at for row in registered}
-    current = current_data(ws, tables)
-    before = [latest.get((product.key, promise.name)) for product, promise in wanted]
-    ages = [row.probed_at.timestamp() if row else 0 for row in before]
-    done: dict[int, Measurement] = {}
-    with Reader(ws) as reader:
-        prober = Prober(ws, reader, now)
-        for n in sorted(range(len(wanted)), key=ages.__getitem__):
-            (product, promise), last = wanted[n], before[n]
-            data = current.get(product.key)
-            basis = _basis(product, promise, data)
-            lifetime = _lifetime(last, basis, product, promise) if last else timedelta()
-            age = abs(now - last.probed_at) if last else timedelta()
-            if last and age < lifetime:
-                found, probed_at = last.observation, last.probed_at
-            elif time.monotonic() < give_up or not reads_rows(promise, data):
-                found, probed_at = prober.observe(product, promise, data), now
-            elif last and last.basis == basis and promise.kind in COSTLY:
-                found, probed_at = last.observation, last.probed_at  # overdue, and still the latest
-            else:
-                found, probed_at, basis = {"unknown": "Not measured yet."}, now, ""
-            verdict = judge(promise, found, since.get(product.key) or now, now)
-            follows = last.measured_at if last else None
-            done[n] = Measurement(product, promise, verdict, found, basis, probed_at, follows)
-    return [done[n] for n in sorted(done)]
+    served, data = ws.served(), current_data(ws, tables)
+    questions = [
+        _Question(
+            product,
+            promise,
+            _basis(product, promise, data.get(key)),
+            latest.get((key, promise.name)),
+        )
+        for key, product in served.items()
+        if tables is None or key in tables
+        for promise in with_inputs_pauses(served, product)
+        if promise.kind in kinds
+    ]
+    due = [each for each in questions if each.is_due(now)]
+    due.sort(key=lambda each: each.last.probed_at.timestamp() if each.last else 0)
+    found = run_probes(ws, [(each.product, each.promise) for each in due], data, now, seconds)
+    return [
+        each.answer(found.get(each.key), since.get(each.product.key) or now, now)
+        for each in questions
+    ]
 
 
 def _basis(product: Product, promise: Promise, data: Data | None) -> str:
     """What is asked, and of which data. A source moves on, so an edit must not reconcile again."""
     settings = product.settings.monitoring
-    asked = (settings.pauses, bool(product.build), product.contract.text)
+    asked = (promise.calendar.pauses, bool(product.build), product.contract.text)
     question = settings.reconcile.query if isinstance(promise, Agreement) else asked
     rows = data and (data.renewed_at and data.renewed_at.timestamp(), data.rows)
     return f"{digest(str(question))} {digest(str(rows))}"
-
-
-def _lifetime(last: Row[Any], basis: str, product: Product, promise: Promise) -> timedelta:
-    """How long after its probe an observation holds."""
-    settings, unchanged = product.settings.monitoring, last.basis == basis
-    failed = "error" in last.observation
-    if not isinstance(promise, Agreement):
-        if failed or not unchanged:
-            return timedelta()
-        can_change = product.settings.observe or isinstance(promise, Availability | Volume)
-        return settings.every if can_change else timedelta.max
-    if failed or "unknown" in last.observation:
-        return settings.every if unchanged else timedelta()
-    if unchanged:
-        return settings.reconcile.every or timedelta.max
-    # With a cadence of its own, only a breach is looked at again when new data arrives.
-    can_wait = last.state == SlaState.MET and last.basis.split()[0] == basis.split()[0]
-    return settings.reconcile.every if can_wait and settings.reconcile.every else timedelta()

@@ -1,25 +1,31 @@
 """Finding out, for one promise, what a verdict needs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import partial
 
 from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
 
 from dmesh_dagster.checks.freshness import CLOCK_SKEW
-from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.engines.time_limit import pause
+from dmesh_dagster.errors import DmeshError, PassingError
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.mesh.promises import Agreement, Arrival, Deadline, Latency, Promise, Volume
 from dmesh_dagster.pipeline.observed import last_looks
 from dmesh_dagster.pipeline.outcome import Result
+from dmesh_dagster.pipeline.readiness import standing_refusal
 from dmesh_dagster.pipeline.sla import queries
-from dmesh_dagster.pipeline.sla.reading import PROBE_SECONDS, EngineDown, Reader, limited
-from dmesh_dagster.pipeline.sla.reconciliation import RECONCILE_SECONDS, compare, source_figures
+from dmesh_dagster.pipeline.sla.reading import EngineDown, Reader, stoppable
+from dmesh_dagster.pipeline.sla.reconciliation import compare, source_figures
 from dmesh_dagster.pipeline.sla.verdicts import Observation
+from dmesh_dagster.pipeline.unforeseen import describe_unforeseen
 from dmesh_dagster.pipeline.workspace import Workspace
-from dmesh_dagster.storage.state.attempts import attempts, latest
+from dmesh_dagster.storage.state.attempts import attempts
+from dmesh_dagster.storage.state.pruning import LOADS_KEPT
 
-_RECENT_LOADS = 7
+_MOST_RETRIES, _LONGEST_PAUSE = 2, timedelta(seconds=2)
 
 
 @dataclass(frozen=True)
@@ -53,88 +59,109 @@ def reads_rows(promise: Promise, data: Data | None) -> bool:
 
 @dataclass
 class Prober:
+    """Probes one product."""
+
     ws: Workspace
     reader: Reader
+    product: Product
+    data: Data | None
     now: datetime
-    # A product's promises share one query of its source, and one that failed is not repeated.
-    _figures: dict[str, Mapping[str, object] | DmeshError] = field(default_factory=dict)
+    # Its promises share one query of the source, and one that failed is not repeated.
+    _figures: Mapping[str, object] | DmeshError | None = None
 
-    def observe(self, product: Product, promise: Promise, data: Data | None) -> Observation:
-        """Never raises for a product's fault."""
+    def observe(self, promise: Promise) -> Observation:
+        """Raises only if the state database fails: one table's fault must blind no other."""
         try:
-            return self._observe(product, promise, data)
+            return self._patiently(partial(self._observe, promise))
+        except EngineDown as error:
+            return {"error": str(error), "engine_down": True}
         except (DmeshError, OSError) as error:
-            return {"error": str(error), "engine_down": isinstance(error, EngineDown)}
+            return {"error": str(error)}
+        except SQLAlchemyError:
+            raise
+        except Exception as error:
+            return {"error": describe_unforeseen(error)}
 
-    def _observe(self, product: Product, promise: Promise, data: Data | None) -> Observation:
+    def _patiently(self, probe: Callable[[], Observation]) -> Observation:
+        """A connection that drops for a moment pages nobody."""
+        for _ in range(min(self.product.settings.retries, _MOST_RETRIES)):
+            try:
+                return probe()
+            except PassingError:
+                self._figures = None
+                pause(min(self.product.settings.retry_after, _LONGEST_PAUSE))
+        return probe()
+
+    def _observe(self, promise: Promise) -> Observation:
+        product, data = self.product, self.data
         if data is None and product.build is None:
             return {"unknown": "dmesh neither builds nor observes this table."}
         if isinstance(promise, Latency | Deadline):
-            return self._age(product, promise, data) if data else {}
+            return self._age(promise, data) if data else {}
         if data is None:
             return {"unknown": "Nothing has been published."}
         if isinstance(promise, Volume):
-            return {"loads": self._loads(product) if data.sizes is None else list(data.sizes)}
+            return {"loads": self._loads() if data.sizes is None else list(data.sizes)}
         if isinstance(promise, Agreement):
-            return self._reconcile(product, promise, data)
+            return self._reconcile(promise, data)
         if isinstance(promise, Arrival):
             names = [column.name for column in (promise.column, promise.clock) if column]
-            with self.reader.open(product, names, PROBE_SECONDS) as rows:
-                return queries.arrivals(rows, promise, self._bound(product, data))
-        with self.reader.open(product, (), PROBE_SECONDS) as rows:
+            with self.reader.open(product, names) as rows:
+                return queries.arrivals(rows, promise, self._bound(data))
+        with self.reader.open(product, ()) as rows:
             queries.try_reading(rows, product.table.columns[0])
         return {}
 
-    def _age(self, product: Product, promise: Latency | Deadline, data: Data) -> Observation:
+    def _age(self, promise: Latency | Deadline, data: Data) -> Observation:
         renewed = {"published_at": data.renewed_at and data.renewed_at.isoformat()}
         if promise.column is None:
             return renewed
-        with self.reader.open(product, [promise.column.name], PROBE_SECONDS) as rows:
-            found = queries.newest(rows, promise.column, self._bound(product, data))
-        return found if product.settings.observe else {**renewed, **found}
+        with self.reader.open(self.product, [promise.column.name]) as rows:
+            found = queries.newest(rows, promise.column, self._bound(data))
+        return found if self.product.settings.observe else {**renewed, **found}
 
-    def _bound(self, product: Product, data: Data) -> datetime:
+    def _bound(self, data: Data) -> datetime:
         """A value that was in the future when it was published never counts."""
-        published_at = None if product.settings.observe else data.renewed_at
+        published_at = None if self.product.settings.observe else data.renewed_at
         return (published_at or self.now) + CLOCK_SKEW
 
-    def _reconcile(self, product: Product, promise: Agreement, data: Data) -> Observation:
+    def _reconcile(self, promise: Agreement, data: Data) -> Observation:
         figures: Mapping[str, object] = data.source_figures
-        if promise.name.lower() not in figures or product.settings.monitoring.reconcile.every:
-            if self._is_behind(product, data):
+        if promise.name.lower() not in figures or self.product.settings.monitoring.reconcile.every:
+            if self._is_behind(data):
                 return {"unknown": "Not reconciled: its source has data that is not yet published."}
-            figures = self._source_figures(product, data)
+            figures = self._source_figures(data)
         names = [promise.column.name] if promise.column else []
-        with self.reader.open(product, names, RECONCILE_SECONDS) as rows:
+        with self.reader.open(self.product, names) as rows:
             return compare(rows, promise, figures)
 
-    def _source_figures(self, product: Product, data: Data) -> Mapping[str, object]:
-        if product.key not in self._figures:
+    def _source_figures(self, data: Data) -> Mapping[str, object]:
+        if self._figures is None:
             try:
-                as_of = data.renewed_at or self.now
-                with self.ws.connect(tables=()) as con, limited(con, RECONCILE_SECONDS):
-                    self._figures[product.key] = source_figures(self.ws, con, product, as_of)
+                with self.ws.connect(tables=()) as con, stoppable(con):
+                    as_of = data.renewed_at or self.now
+                    self._figures = source_figures(self.ws, con, self.product, as_of)
             except DmeshError as error:
-                self._figures[product.key] = error
-        if isinstance(found := self._figures[product.key], DmeshError):
-            raise found
-        return found
+                self._figures = error
+        if isinstance(self._figures, DmeshError):
+            raise self._figures
+        return self._figures
 
-    def _is_behind(self, product: Product, data: Data) -> bool:
+    def _is_behind(self, data: Data) -> bool:
         """A gap would then be no news: the load that did not publish has its own incident."""
         with self.ws.state.connect() as connection:
-            last = latest(connection, product.key)
-        inputs = self.ws.versions(product.inputs).values()
+            refusal = standing_refusal(connection, self.product)
+        inputs = self.ws.versions(self.product.inputs).values()
         newer_input = any(each.published_at > (data.renewed_at or self.now) for each in inputs)
-        return newer_input or (last is not None and last.result == Result.REFUSED)
+        return newer_input or refusal is not None
 
-    def _loads(self, product: Product) -> list[int]:
+    def _loads(self) -> list[int]:
         """The size of each recent load, the newest first."""
+        own = attempts.c.table_name == self.product.key
         query = (
             select(attempts.c.batch_rows)
-            .where(attempts.c.table_name == product.key, attempts.c.result == Result.PUBLISHED)
-            .where(attempts.c.batch_rows.is_not(None))
+            .where(own, attempts.c.result == Result.PUBLISHED, attempts.c.batch_rows.is_not(None))
             .order_by(attempts.c.id.desc())
         )
         with self.ws.state.connect() as connection:
-            return list(connection.scalars(query.limit(1 + _RECENT_LOADS)))
+            return list(connection.scalars(query.limit(LOADS_KEPT)))

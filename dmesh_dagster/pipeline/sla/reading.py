@@ -1,24 +1,25 @@
 """Asking a table questions where it is: in DuckDB, in Trino, or in the source that holds it."""
 
-import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
-from threading import Timer
 from typing import Any
 
 import duckdb
 
+from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.engines.duckdb import Connection, describe_error
 from dmesh_dagster.engines.sql import quote_name
+from dmesh_dagster.engines.time_limit import OutOfTime, stopped_by, within
 from dmesh_dagster.engines.trino.cluster import Cluster
 from dmesh_dagster.errors import DmeshError, PassingError
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline import observed
 from dmesh_dagster.pipeline.workspace import Workspace
 
-PROBE_SECONDS = 30
+_TIME_TO_ANSWER = timedelta(seconds=10)
 
 
 class EngineDown(DmeshError):
@@ -31,33 +32,36 @@ class Rows:
     ask: Callable[[str], list[tuple[Any, ...]]]
 
 
-class Reader(ExitStack):
+class Reader:
     """Shares one connection among published tables. Every fault is a DmeshError."""
 
     def __init__(self, ws: Workspace) -> None:
-        super().__init__()
         self._ws = ws
+        self._opened = ExitStack()
         self._down: str | None = None
 
+    def close(self) -> None:
+        self._opened.close()
+
     @contextmanager
-    def open(self, product: Product, columns: Collection[str], seconds: float) -> Iterator[Rows]:
+    def open(self, product: Product, columns: Collection[str]) -> Iterator[Rows]:
         if product.settings.observe:
-            with self._ws.connect(tables=()) as con, limited(con, seconds):
+            with self._ws.connect(tables=()) as con, stoppable(con):
                 yield _in_duckdb(con, observed.rows(self._ws, con, product, columns))
-        elif self._ws.mesh.settings.engine.trino:
-            with self.cluster(seconds) as cluster:
+        elif self._ws.trino:
+            with self.cluster() as cluster:
                 yield Rows(f"{quote_name(product.domain)}.{quote_name(product.name)}", cluster.rows)
         else:
-            with limited(self._con, seconds):
+            with stoppable(self._con):
                 yield _in_duckdb(self._con, str(self._ws.relation(product.key)))
 
     @contextmanager
-    def cluster(self, seconds: float) -> Iterator[Cluster]:
+    def cluster(self) -> Iterator[Cluster]:
         """Once it is found to be down, no other table waits for it."""
         if self._down:
             raise EngineDown(self._down)
         try:
-            with limited(self._cluster, seconds):
+            with stoppable(self._cluster):
                 yield self._cluster
         except PassingError as error:
             self._down = str(error)
@@ -65,36 +69,36 @@ class Reader(ExitStack):
 
     @cached_property
     def _con(self) -> Connection:
-        return self.enter_context(self._ws.connect(tables=()))
+        return self._opened.enter_context(self._ws.connect(tables=()))
 
     @cached_property
     def _cluster(self) -> Cluster:
-        settings = self._ws.mesh.settings.engine.trino
-        assert settings is not None
-        return self.enter_context(Cluster(settings))
+        assert self._ws.trino is not None
+        return self._opened.enter_context(Cluster(self._ws.trino))
 
 
 def reach_trino(ws: Workspace) -> None:
-    if ws.mesh.settings.engine.trino:
-        with Reader(ws) as reader, reader.cluster(PROBE_SECONDS) as cluster:
+    """Raises unless the mesh's cluster, if it has one, answers a query."""
+
+    def ask() -> None:
+        with closing(Reader(ws)) as reader, reader.cluster() as cluster:
             cluster.rows("SELECT count(*) FROM information_schema.schemata")
+
+    if ws.trino:
+        try:
+            within(_TIME_TO_ANSWER, ask)
+        except OutOfTime:
+            raise EngineDown(f"Trino did not answer in {show_duration(_TIME_TO_ANSWER)}.") from None
 
 
 @contextmanager
-def limited(engine: Connection | Cluster, seconds: float) -> Iterator[None]:
-    stop_at = time.monotonic() + seconds
-    timer = Timer(seconds, engine.interrupt)
-    timer.start()
+def stoppable(engine: Connection | Cluster) -> Iterator[None]:
+    """Lets the time limit that encloses it interrupt the engine."""
     try:
-        yield
-    except (duckdb.Error, DmeshError) as error:
-        if time.monotonic() >= stop_at:
-            raise DmeshError(f"The query was stopped after {seconds:g} seconds.") from None
-        if isinstance(error, duckdb.Error):
-            raise DmeshError(describe_error(error)) from None
-        raise
-    finally:
-        timer.cancel()
+        with stopped_by(engine.interrupt):
+            yield
+    except duckdb.Error as error:
+        raise DmeshError(describe_error(error)) from None
 
 
 def _in_duckdb(con: Connection, relation: str) -> Rows:

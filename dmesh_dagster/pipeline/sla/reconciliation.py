@@ -1,6 +1,7 @@
 """Comparing a published table's figures with those of its authoritative source."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
 from itertools import islice
@@ -23,8 +24,6 @@ from dmesh_dagster.pipeline.sla.reading import Reader, Rows
 from dmesh_dagster.pipeline.sla.verdicts import Observation, percent_apart
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage import views
-
-RECONCILE_SECONDS = 900
 
 _Answer = tuple[list[str], list[tuple[object, ...]]]  # the names of the columns, and two rows
 
@@ -99,7 +98,7 @@ def _in_cluster(ws: Workspace, product: Product, query: ReconcileQuery) -> _Answ
     seen: dict[str, str] = {}
     for key in query.inputs:
         seen |= views_for(ws.mesh, ws.require_published(key), product.team)
-    with Reader(ws) as reader, reader.cluster(RECONCILE_SECONDS) as cluster:
+    with closing(Reader(ws)) as reader, reader.cluster() as cluster:
         names, rows = cluster.stream(through_views(parse(query.sql), seen))
         return names, list(islice(rows, 2))
 

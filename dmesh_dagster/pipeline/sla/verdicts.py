@@ -86,7 +86,7 @@ def _(promise: Latency, found: Observation, registered_at: datetime, now: dateti
     lack = "Never published"
     if promise.column and "newest" in found:
         lack = f"No row has a past {promise.column.name}"
-    message = f"{lack}, {_show_age(lag)} after it was registered. {allowed}"
+    message = f"{lack}. It has had {_show_age(lag)} since it was registered. {allowed}"
     return Verdict(SlaState.BREACHED if late else SlaState.UNKNOWN, message, None, stale_at)
 
 
@@ -94,21 +94,31 @@ def _(promise: Latency, found: Observation, registered_at: datetime, now: dateti
 def _(promise: Deadline, found: Observation, registered_at: datetime, now: datetime) -> Verdict:
     calendar = promise.calendar
     deadline = calendar.last_deadline(promise.clock, now)
-    day = calendar.day_of(deadline)
-    due = f"{promise.clock:%H:%M} {calendar.zone} on {day}"
+    due = f"{promise.clock:%H:%M} {calendar.zone} on {calendar.day_of(deadline)}"
+    lack = _lack_at(deadline, promise, found)
+    if lack is None or deadline <= registered_at:
+        coming = calendar.deadlines_after(promise.clock, now)
+        stale_at = next((each for each in coming if _lack_at(each, promise, found)), None)
+        if lack is None:
+            return Verdict(SlaState.MET, f"The data due by {due} is there.", 0, stale_at)
+        message = "No deadline has passed since it was registered."
+        return Verdict(SlaState.UNKNOWN, message, None, stale_at)
+    late = calendar.elapsed(deadline, now).total_seconds()
+    return Verdict(SlaState.BREACHED, f"Data was due by {due}, and {lack}.", late, deadline)
+
+
+def _lack_at(deadline: datetime, promise: Deadline, found: Observation) -> str | None:
+    """Why what was found does not meet this deadline."""
+    calendar, day = promise.calendar, promise.calendar.day_of(deadline)
     published, newest = _time(found, "published_at"), _time(found, "newest")
     if not published and "newest" not in found:
-        fault = "nothing has been published"
-    elif published and published < min(calendar.at(day), deadline - _EVENING):
-        fault = f"the last publication was at {show_time(published)}"
-    elif promise.column and not (newest and newest >= calendar.at(calendar.open_day_before(day))):
-        fault = f"no row has a {promise.column.name} of {calendar.open_day_before(day)} or later"
-    else:
-        return Verdict(SlaState.MET, f"The data due by {due} is there.", 0)
-    if deadline <= registered_at:
-        return Verdict(SlaState.UNKNOWN, "No deadline has passed since it was registered.")
-    late = calendar.elapsed(deadline, now).total_seconds()
-    return Verdict(SlaState.BREACHED, f"Data was due by {due}, and {fault}.", late, deadline)
+        return "nothing has been published"
+    if published and published < min(calendar.at(day), deadline - _EVENING):
+        return f"the last publication was at {show_time(published)}"
+    day_before = calendar.open_day_before(day)
+    if promise.column and not (newest and newest >= calendar.at(day_before)):
+        return f"no row has a {promise.column.name} of {day_before} or later"
+    return None
 
 
 @_judge.register
