@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import pairwise
 
 from dmesh_dagster.changes import lifecycle
 from dmesh_dagster.changes.change import Change
@@ -88,13 +89,47 @@ def decisions_on(
     decisions: Sequence[Decision], product: Product, old: Contract
 ) -> Iterator[Decision]:
     """Those on this major of this contract, and not used up by a version before `old`."""
+    for decision in _about(decisions, product, old):
+        if decision.answer is Answer.MEANING_CHANGED or not _is_before(decision, old):
+            yield decision
+
+
+def carried_over(
+    mesh: Mesh,
+    product: Product,
+    old: Contract,
+    decisions: Sequence[Decision],
+    history: Sequence[Contract],
+) -> Iterator[Decision]:
+    """Decisions that waited on a branch while other changes merged, as if they were given on `old`.
+
+    `history` has each contract that was deployed, oldest first. It tells them from those that were
+    used up, whose findings have been made since.
+    """
+    past = [each for each in history if _order(each.version) <= _order(old.version)]
+    for decision in _about(decisions, product, old):
+        file, base = decision.file, _order(decision.file.base_version or "")
+        if _is_before(decision, old) and past and _order(past[0].version) <= base:
+            made = {
+                change.fingerprint
+                for before, after in pairwise(past)
+                if _order(after.version) > base
+                for change in changes_to(mesh, replace(product, contract=after), before, file.at)
+            }
+            if made.isdisjoint(file.findings):
+                yield replace(decision, file=file.model_copy(update={"base_version": old.version}))
+
+
+def _about(decisions: Sequence[Decision], product: Product, old: Contract) -> Iterator[Decision]:
     major = lifecycle.family_of(product.key)[1]
     tables = (*old.tables, *product.contract.tables)
     keys = {f"{product.domain}.{table.name}_v{major}" for table in tables}
-    for decision in decisions:
-        base = decision.file.base_version
-        if decision.file.subject in keys and (base is None or _order(base) >= _order(old.version)):
-            yield decision
+    return (decision for decision in decisions if decision.file.subject in keys)
+
+
+def _is_before(decision: Decision, old: Contract) -> bool:
+    base = decision.file.base_version
+    return base is not None and _order(base) < _order(old.version)
 
 
 def _order(version: str) -> list[int]:

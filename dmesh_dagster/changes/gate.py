@@ -99,7 +99,7 @@ def _open_base(head: Mesh, contents: Files, now: datetime) -> tuple[Mesh, MeshFi
 
 def _objections(repository: Repository, commit: str, root: Path) -> dict[Path, Decision]:
     """Those made on this branch. A file that was added and then deleted is in no one's review."""
-    found = {}
+    found: dict[Path, Decision] = {}
     for path, content in repository.written_since(commit, root / FOLDER):
         files = MeshFiles(root, {PurePosixPath(path.relative_to(root).as_posix()): content})
         found |= {at: each for at, each in read_decisions(files)[0].items() if each.objects}

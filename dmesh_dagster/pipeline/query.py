@@ -95,23 +95,24 @@ def _names(text: str, column: str) -> bool:
 def _answer_here(
     ws: Workspace, sql: str, team: str | None, admit: Callable[[set[str]], list[Publication]]
 ) -> Iterator[tuple[list[str], Iterator[tuple[Any, ...]]]]:
+    read: list[Publication] = []
     try:
         with ws.connect(team, [STATUS]) as con:
             names = tables_read(con, sql)
-            # With no table named, it may be asking which there are.
-            listed = admit(names) or (
-                [] if STATUS in names else list(filter(None, map(ws.publication, ws.served())))
-            )
+            listed = read = admit(names)
+            if not read and STATUS not in names:  # it may be asking which tables there are
+                listed = list(filter(None, map(ws.publication, ws.served())))
             for publication in listed:
                 views.create(con, serving.views_for(ws.mesh, publication, team))
             files = [file for publication in listed for file in publication.contents.files]
             lock_down(con, [*files, ws.home / "status.parquet"])
             relation = con.sql(sql)
             yield relation.columns, _rows(con, relation)
-    except duckdb.Error as error:
+    except (duckdb.Error, FileNotFoundError) as error:
         if unknown := re.match(r"Catalog Error: Table with name (\w+) does not exist", str(error)):
             raise serving.not_served(ws.mesh, unknown[1], ws.served()) from None
-        raise DmeshError(str(error)) from None
+        lost = ws.missing_files(each.version.table for each in read)
+        raise DmeshError(lost or str(error)) from None
 
 
 def _keys(ws: Workspace, names: set[str]) -> list[str]:

@@ -11,6 +11,7 @@ from dmesh_dagster.storage.state.outbox import outbox
 from tests.support.changes import V2, at
 from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, SUBSCRIPTIONS_CONTRACT
 
+GRACE_PERIOD = "    - value: GRACE_PERIOD\n"
 WITH_PLAN = "id,status,cents,email,plan\n"
 
 
@@ -72,6 +73,22 @@ def test_approvals_still_match_when_more_merged_before_the_next_run(live):
     assert live.publish().result == "published"
 
 
+def test_an_approval_outlasts_what_merges_ahead_of_it_but_is_used_once(live):
+    live.add_grace_period()
+    live.approve(SUBSCRIPTIONS, "finance")
+    live.change(GRACE_PERIOD, "")
+    live.change("The cents.", "The price.", "1.0.1")
+    assert live.publish().result == "published"
+    live.add_grace_period()
+    assert live.publish().result == "published"
+    live.commit()
+    live.change(GRACE_PERIOD, "", "1.2.0")
+    live.approve(SUBSCRIPTIONS, "finance")
+    assert live.publish().result == "published"
+    live.add_grace_period("1.3.0")
+    assert live.publish().result == "refused"
+
+
 def test_approving_a_new_major_approves_no_break_of_the_old_one(live):
     live.mesh.update("mesh.yaml", changes={"high_risk_consumers": 1})
     live.commit()
@@ -86,15 +103,8 @@ def test_a_waived_break_waits_a_day_from_its_notice(live):
     live.add_column()
     live.mesh.write("../subscriptions.csv", f"{WITH_PLAN}1,ACTIVE,5,,gold\n")
     live.add_grace_period()
-    live.approve(
-        SUBSCRIPTIONS,
-        "authority",
-        "--decision=waived",
-        "--expires",
-        at(days=2)[1],
-        "--reason",
-        "Outage",
-    )
+    waiver = ("--decision=waived", "--expires", at(days=2)[1], "--reason", "Outage")
+    live.approve(SUBSCRIPTIONS, "authority", *waiver)
     assert "notice-period" in rules_of(live.publish())
     ((_, text),) = told(live, hours=2)
     assert "applies from 2026-03-03 11:00 UTC" in text

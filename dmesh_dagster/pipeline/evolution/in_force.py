@@ -1,6 +1,6 @@
 """Which contract a table publishes under, and the refusal of one that went round the gate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -9,7 +9,7 @@ from sqlalchemy import Row
 
 from dmesh_dagster.changes.access_proposals import history_request
 from dmesh_dagster.changes.decisions import Answer
-from dmesh_dagster.changes.deployed import Standing, changes_to, standing
+from dmesh_dagster.changes.deployed import Standing, carried_over, changes_to, standing
 from dmesh_dagster.changes.routing import is_ruling, platform_of
 from dmesh_dagster.checks.report import Violation
 from dmesh_dagster.contracts.findings import Severity
@@ -86,6 +86,8 @@ def deployed_standing(ws: Workspace, product: Product, old: Contract, now: datet
     if found.unapproved:
         first = next(iter(found.unapproved)).fingerprint
         deployed = min((row.at for row in _holding(ws, product, old, first)), default=now)
+        contracts = (contract_in(row, product) for row in reversed(_history(ws, product)))
+        decisions += carried_over(ws.mesh, product, old, [*decisions], [*filter(None, contracts)])
         found = standing(ws.mesh, product, old, decisions, deployed)
     return found
 
@@ -103,8 +105,7 @@ def takes_effect(
 
 def _holding(ws: Workspace, product: Product, old: Contract, name: str) -> Iterator[Row[Any]]:
     """The latest registrations, back to the one that brought the change of this fingerprint."""
-    with ws.state.connect() as connection:
-        rows = registrations.history(connection, product.key)
+    rows = _history(ws, product)
     for row in rows:
         contract = contract_in(row, product)
         earlier = contract and changes_to(ws.mesh, replace(product, contract=contract), old, row.at)
@@ -112,6 +113,12 @@ def _holding(ws: Workspace, product: Product, old: Contract, name: str) -> Itera
         if not newest and all(change.fingerprint != name for change in earlier or ()):
             return
         yield row
+
+
+def _history(ws: Workspace, product: Product) -> Sequence[Row[Any]]:
+    """Its registrations, the newest first."""
+    with ws.state.connect() as connection:
+        return registrations.history(connection, product.key)
 
 
 def _superseded(ws: Workspace, product: Product) -> Contract | None:
