@@ -78,7 +78,8 @@ class _Walk:
     def _wrong_type(self, value: Any, shape: Shape, keys: Keys) -> None:
         name = next(key for key in reversed(keys) if isinstance(key, str))
         if value is None:
-            self._warn(keys, f"{name} is empty, so it is ignored. Give it a value or remove it.")
+            subject = name if keys[-1] == name else f"An entry of {name}"
+            self._warn(keys, f"{subject} is empty, so it is ignored. Give it a value or remove it.")
         elif name != "enum":
             wanted = " or ".join(sorted({_NAMES.get(type, "a number") for type in shape.types}))
             subject = name if keys[-1] == name else f"each entry of {name}"

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cache
+from string import ascii_letters
 
 MONTHS = (
     *("jan(?:uary)?", "feb(?:ruary)?", "mar(?:ch)?", "apr(?:il)?", "may", "june?", "july?"),
@@ -25,6 +26,13 @@ _WORDS = {
     "D": ("ordinal", r"\d{1,3}"),
     "T": (None, "T"),  # often left unquoted
 } | dict.fromkeys("XxZzVO", _ZONE)
+_LARGER = {
+    "day": {"month", "month_name"},
+    "minute": {"hour"},
+    "second": {"minute"},
+    "fraction": {"second"},
+    "half": {"hour"},
+}
 _STRFTIME = dict(
     zip(
         "YymdbBaAHIMSfpzj",
@@ -42,7 +50,7 @@ class Pattern:
 
 @cache
 def translate(format: str) -> Pattern | None:
-    """None when the format is no pattern, or uses letters that name no day or time of day."""
+    """None when the format is no pattern, or does not name one day or time of day."""
     tokens = _as_meant([match[0] for match in _TOKEN.finditer(format)])
     regex, parts = "", []
     for index, token in enumerate(tokens):
@@ -54,10 +62,12 @@ def translate(format: str) -> Pattern | None:
         if name and name not in parts:
             parts.append(name)
             shape = f"({shape})"
-        elif name:
+        elif name in ("zone", "weekday"):
             shape = f"(?:{shape})"
+        elif name:
+            return None  # only one of the two could be read
         regex += shape
-    if not {"year", "short_year", "hour"} & set(parts):
+    if not _is_whole(set(parts)):
         return None
     try:
         re.compile(regex)
@@ -97,21 +107,40 @@ def to_iso(text: str, format: str) -> str | None:
 
 
 def _as_meant(tokens: list[str]) -> list[str]:
-    """People write YYYY-MM-DD and yyyy-mm-dd, which to the JDK mean weeks and minutes."""
-    letters = {token[0] for token in tokens}
-    meant = {"Y": "y", "u": "y"}
-    if not letters & set("MLHhKk"):
-        meant["m"] = "M"
-    if "d" not in letters and (letters & set("ML") or "m" in letters & set(meant)):
-        meant["D"] = "d"
-    return [meant[token[0]] * len(token) if token[0] in meant else token for token in tokens]
+    """People write dd/mm/yyyy and HH:MM:SS, whose letters mean other things to the JDK."""
+    meant = list(tokens)
+    fields = [index for index, token in enumerate(tokens) if token[0] in ascii_letters]
+    letters = "".join(tokens[index][0] for index in fields)
+    before = ""  # what the last field was taken for
+    for place, index in enumerate(fields):
+        letter, joined = letters[place], tokens[index - 1] == ":" or index - 1 in fields
+        after_hour = before in ("H", "h", "K", "k")
+        if letter in "Yu":
+            letter = "y"
+        elif letter == "M" and after_hour and joined:
+            letter = "m"
+        elif letter == "m" and not after_hour and letters[place + 1 : place + 2] != "s":
+            letter = "M"
+        elif letter == "S" and before == "m" and len(tokens[index]) <= 2:
+            letter = "s"
+        meant[index], before = letter * len(tokens[index]), letter
+    written = {token[0] for token in meant}
+    if "d" not in written and written & set("ML"):
+        return [token.lower() if token[0] == "D" else token for token in meant]
+    return meant
+
+
+def _is_whole(parts: set[str]) -> bool:
+    """Whether each part comes with the larger one that gives it a meaning."""
+    has_larger = all(parts & larger for part, larger in _LARGER.items() if part in parts)
+    return has_larger and bool(parts & {"year", "short_year", "hour"})
 
 
 def _piece(token: str, *, packed: bool) -> tuple[str | None, str] | None:
     letter = token[0]
     if letter == "'":
         return None, re.escape(token[1:-1].replace("''", "'") or "'")
-    if not (letter.isascii() and letter.isalpha()):
+    if letter not in ascii_letters:
         return None, {"[": "(?:", "]": ")?", " ": "[ \u202f]+"}.get(token, re.escape(token))
     if letter == "y":
         return ("short_year", r"\d\d") if len(token) == 2 else ("year", r"\d{4}")

@@ -57,6 +57,9 @@ def read_pattern(node: Node) -> str | None:
         shown = pattern if len(pattern) <= 80 else f"{pattern[:80]}…"
         node.unreadable(UNREADABLE, f"The pattern '{shown}' cannot run: {fault}", "pattern")
         return None
+    if pattern and "\b" in pattern:
+        message = "In double quotes, \\b is a backspace and no word boundary. Use single quotes."
+        node.warn("nonstandard", message, "pattern")
     return pattern
 
 

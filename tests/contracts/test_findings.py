@@ -71,6 +71,8 @@ def test_a_slip_that_would_lose_a_rule_is_an_error(parts, says):
         ({"column": "required: null"}, "empty"),
         ({"column": f"{TEXT} {{maxLength: null}}"}, "empty"),
         ({"column": "enum: [A, B]"}, "{value: A}"),
+        ({"column": "enum: [{value: A}, null]"}, "An entry of enum is empty"),
+        ({"column": f'{TEXT} {{pattern: "\\bA"}}'}, "single quotes"),
         ({"column": "enum: [{value: “A”}]"}, "curly quotes"),
         ({"top": "description: Text"}, "a mapping"),
         ({"top": "servers: [{server: s, type: locl}]"}, "'local'"),
