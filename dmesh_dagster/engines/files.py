@@ -42,9 +42,12 @@ def find_files(patterns: Iterable[Path | str], folder: Path = Path()) -> list[Da
         if whole.exists() and not whole.is_dir():
             paths = [whole]
         else:
+            if (whole / "_delta_log").is_dir():
+                cause = "The folder is a Delta table, whose files also hold rows that were deleted."
+                raise DmeshError(cause, fix="Export its current rows.", file=whole.resolve())
             root, wanted = (whole, "**/*") if whole.is_dir() else (folder, str(pattern))
             names = glob.glob(wanted, root_dir=root, recursive=True)  # noqa: PTH207 (may be absolute)
-            paths = sorted(root / name for name in names if is_data(Path(name).name))
+            paths = sorted(root / name for name in names if is_data(name))
             paths = [path for path in paths if path.is_file()]
         if not paths:
             cause = "No file matches." if glob.has_magic(str(pattern)) else "There is no such file."
@@ -56,9 +59,10 @@ def find_files(patterns: Iterable[Path | str], folder: Path = Path()) -> list[Da
 
 
 def is_data(name: str) -> bool:
-    """False for what tools leave beside data: Spark's _SUCCESS, Excel's lock, hidden files."""
+    """False for what tools leave beside data: Spark's markers and drafts, locks, hidden files."""
     markers = ("_SUCCESS", "_metadata", "_common_metadata", "_committed_", "_started_")
-    return not name.startswith((".", "~$", *markers))
+    path = Path(name)
+    return not path.name.startswith((".", "~$", *markers)) and "_temporary" not in path.parts
 
 
 def read_found(

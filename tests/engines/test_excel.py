@@ -91,3 +91,10 @@ def test_a_duration_keeps_its_sign_and_its_fraction(con, read):
     spans = [[timedelta(minutes=-90)], [timedelta(hours=25, seconds=1.5)]]
     batch = read(workbook(Data=[["v"], *spans]), table(v="string"), "a.xlsx")
     assert values(con, batch, "v") == ["-01:30:00", "25:00:01.500"]
+
+
+def test_sheets_that_were_left_out_get_a_note(read):
+    book = workbook(Jan=[["id", "v"], [1, "a"]], Feb=[["id", "vv"], [2, "b"]])
+    declared = table(id="integer", v="string")
+    assert "only 'Jan' was read" in read(book, declared, "a.xlsx").notes[0]
+    assert read(book, declared, "a.xlsx", sheet="Jan").notes == ()

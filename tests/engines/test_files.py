@@ -149,3 +149,12 @@ def test_many_null_words_make_no_join_which_would_reorder_rows(con, write, name,
     rows = open_file(con, file, TABLE, ReadOptions(nulls=list("bcdefghijk")))
     [(_, plan)] = con.sql(f"EXPLAIN SELECT {', '.join(rows.cells)} FROM {rows.relation}").fetchall()
     assert "join" not in plan.lower()
+
+
+def test_a_folder_that_spark_wrote_gives_only_its_finished_rows(con, write):
+    write("out/a.csv", "id,v\n1,a\n")
+    write("out/_temporary/0/b.csv", "id,v\n2,b\n")
+    assert values(con, read_files(con, ["out"], TABLE), "v") == ["a"]
+    write("out/_delta_log/0.json", "{}")
+    with pytest.raises(DmeshError, match="Delta table"):
+        read_files(con, ["out"], TABLE)

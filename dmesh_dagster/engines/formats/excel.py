@@ -67,7 +67,10 @@ def _choose(sheets: list[Sheet], declared: set[str], options: ReadOptions) -> Sh
         raise DmeshError(
             f"The table could be on the sheets {_listed(best)}.", fix=f"Set {setting('sheet')}."
         )
-    return best[0]
+    if sum(visible and is_filled for visible, _, is_filled in scores) < 2:
+        return best[0]
+    note = f"Of its sheets, only {best[0].name!r} was read. To pin that, set {setting('sheet')}."
+    return replace(best[0], notes=(*best[0].notes, note))
 
 
 def _listed(sheets: list[Sheet]) -> str:
