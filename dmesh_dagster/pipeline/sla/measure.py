@@ -50,7 +50,7 @@ class _Question:
         return self.product.key, self.promise.name
 
     def is_due(self, now: datetime) -> bool:
-        return self.last is None or abs(now - self.last.probed_at) >= self._lifetime(self.last)
+        return not self.last or bool(abs(now - self.last.probed_at) >= self._lifetime(self.last))
 
     def answer(
         self, found: Observation | None, registered_at: datetime, now: datetime
@@ -72,7 +72,7 @@ class _Question:
         if not isinstance(self.promise, Agreement) or last.basis != self.basis:
             return False
         overdue = abs(now - last.probed_at) - self._lifetime(last)
-        return last.state != SlaState.MET or overdue < _LONGEST_OVERDUE
+        return bool(last.state != SlaState.MET or overdue < _LONGEST_OVERDUE)
 
     def _lifetime(self, last: Row[Any]) -> timedelta:
         """How long after its probe an observation holds."""

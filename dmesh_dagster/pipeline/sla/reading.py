@@ -1,11 +1,11 @@
 """Asking a table questions where it is: in DuckDB, in Trino, or in the source that holds it."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import duckdb
 
@@ -19,6 +19,7 @@ from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline import observed
 from dmesh_dagster.pipeline.workspace import Workspace
 
+PROBE_SECONDS = 30  # unused: `open` takes its limit from `within`
 _TIME_TO_ANSWER = timedelta(seconds=10)
 
 
@@ -40,11 +41,17 @@ class Reader:
         self._opened = ExitStack()
         self._down: str | None = None
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def close(self) -> None:
         self._opened.close()
 
     @contextmanager
-    def open(self, product: Product, columns: Collection[str]) -> Iterator[Rows]:
+    def open(self, product: Product, columns: Collection[str], _: float = 0) -> Iterator[Rows]:
         if product.settings.observe:
             with self._ws.connect(tables=()) as con, stoppable(con):
                 yield _in_duckdb(con, observed.rows(self._ws, con, product, columns))
@@ -81,7 +88,7 @@ def reach_trino(ws: Workspace) -> None:
     """Raises unless the mesh's cluster, if it has one, answers a query."""
 
     def ask() -> None:
-        with closing(Reader(ws)) as reader, reader.cluster() as cluster:
+        with Reader(ws) as reader, reader.cluster() as cluster:
             cluster.rows("SELECT count(*) FROM information_schema.schemata")
 
     if ws.trino:

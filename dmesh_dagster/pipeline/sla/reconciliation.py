@@ -1,7 +1,6 @@
 """Comparing a published table's figures with those of its authoritative source."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
 from itertools import islice
@@ -98,7 +97,7 @@ def _in_cluster(ws: Workspace, product: Product, query: ReconcileQuery) -> _Answ
     seen: dict[str, str] = {}
     for key in query.inputs:
         seen |= views_for(ws.mesh, ws.require_published(key), product.team)
-    with closing(Reader(ws)) as reader, reader.cluster() as cluster:
+    with Reader(ws) as reader, reader.cluster() as cluster:
         names, rows = cluster.stream(through_views(parse(query.sql), seen))
         return names, list(islice(rows, 2))
 

@@ -1,11 +1,13 @@
 """SLA measurements: the latest of each promise, and its history, a row a day."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import JSON, Column, Connection, Date, Float, Row, Select, Table, Text
 
 from dmesh_dagster.storage.state.schema import UtcTime, metadata
+
+_Query = TypeVar("_Query", bound=Select[*tuple[Any, ...]])
 
 sla_latest = Table(
     "dmesh_sla_latest",
@@ -36,7 +38,7 @@ sla_days = Table(
 )
 
 
-def of_tables(query: Select[Any], tables: Collection[str] | None) -> Select[Any]:
+def of_tables(query: _Query, tables: Collection[str] | None) -> _Query:
     return query if tables is None else query.where(query.selected_columns.table_name.in_(tables))
 
 
