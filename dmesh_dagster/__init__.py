@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 from dmesh_dagster.errors import DmeshError
 
 if TYPE_CHECKING:
-    from dmesh_dagster.checks.api import load_contract, pandera_schema, validate
-    from dmesh_dagster.checks.report import Report
+    from dmesh_dagster.checks.api import Report, load_contract, pandera_schema, validate
 
 __all__ = ["DmeshError", "Report", "load_contract", "pandera_schema", "validate"]
 
@@ -19,3 +18,7 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module("dmesh_dagster.checks.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

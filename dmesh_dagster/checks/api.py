@@ -1,5 +1,6 @@
 """The functions that `dmesh_dagster` offers to a user's own code and tests."""
 
+from dataclasses import fields
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
@@ -7,18 +8,35 @@ from typing import Any
 
 import pandas as pd
 
-from dmesh_dagster.checks.report import Report
+from dmesh_dagster.checks import report
+from dmesh_dagster.checks.assignment import choose_table
+from dmesh_dagster.checks.render import describe
 from dmesh_dagster.checks.schema import ContractSchema, build_schema
-from dmesh_dagster.checks.standalone import check_files, choose_table
+from dmesh_dagster.checks.standalone import check_files
 from dmesh_dagster.checks.validate import validate_batch, validate_frame
 from dmesh_dagster.contracts.loader import require
 from dmesh_dagster.contracts.model import Contract
+from dmesh_dagster.contracts.suggest import hint
 from dmesh_dagster.engines.duckdb import connect
 from dmesh_dagster.engines.files import find_files
 from dmesh_dagster.engines.options import ReadOptions
 from dmesh_dagster.engines.typed import from_frame
+from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.phrases import count_of
 
 FilePath = str | PathLike[str]
+
+
+class Report(report.Report):
+    """The verdict on some data. It is true if the data passed, so `assert validate(…)` can fail."""
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        verdict = "keeps" if self.passed else "breaks"
+        heading = f"The data {verdict} the contract: {count_of(self.rows, 'row')} checked"
+        return "\n  ".join([heading, *describe(self)])
 
 
 def load_contract(path: FilePath) -> Contract:
@@ -40,23 +58,49 @@ def validate(
     now: datetime | None = None,
     **reading: Any,
 ) -> Report:
-    """Checks a DataFrame, an Arrow table, or a file, folder or glob, as `dmesh check` does.
+    """Checks a DataFrame, an Arrow table, or files, folders and globs, as `dmesh check` does.
 
     `reading` takes that command's options for files, such as `nulls=["NA"]`.
     """
-    contract, options = _loaded(contract), ReadOptions(**reading)
+    contract, options = _loaded(contract), _read_options(reading)
     chosen = choose_table(contract, table)
     now = now or datetime.now(UTC)
     now = now if now.tzinfo else now.replace(tzinfo=UTC)
-    if isinstance(data, pd.DataFrame):
-        return validate_frame(contract, chosen, data, now=now, freshness=True)
-    with connect() as con:
-        if isinstance(data, str | PathLike):
-            files = {chosen.name: find_files([Path(data)])}
-            return check_files(con, contract, files, options, now=now)[chosen.name]
-        batch = from_frame(con, data, chosen)
-        return validate_batch(con, contract, chosen, batch, now=now, freshness=True)
+    if paths := _paths(data):
+        with connect() as con:
+            files = {chosen.name: find_files(paths)}
+            found = check_files(con, contract, files, options, now=now)[chosen.name]
+    elif reading:
+        cause = f"`{next(iter(reading))}` says how to read a file, and the data is not one."
+        raise DmeshError(cause, fix="Leave it out.")
+    elif isinstance(data, pd.DataFrame):
+        found = validate_frame(contract, chosen, data, now=now, freshness=True)
+    else:
+        with connect() as con:
+            batch = from_frame(con, data, chosen)
+            found = validate_batch(con, contract, chosen, batch, now=now, freshness=True)
+    return Report(**vars(found))
 
 
 def _loaded(contract: Contract | FilePath) -> Contract:
-    return contract if isinstance(contract, Contract) else load_contract(contract)
+    if isinstance(contract, Contract):
+        return contract
+    if not isinstance(contract, str | PathLike):
+        cause = f"Expected a contract or its path, and got {type(contract).__name__}."
+        raise DmeshError(cause, fix="The contract comes first, then the data.")
+    return load_contract(contract)
+
+
+def _read_options(reading: dict[str, Any]) -> ReadOptions:
+    known = [field.name for field in fields(ReadOptions)]
+    if unknown := next((name for name in reading if name not in known), None):
+        raise DmeshError(f"`{unknown}` is not an option for files.", fix=hint(unknown, known))
+    nulls = reading.get("nulls") or ()
+    return ReadOptions(**reading | {"nulls": [nulls] if isinstance(nulls, str) else nulls})
+
+
+def _paths(data: object) -> list[Path]:
+    """Empty if the data is in memory."""
+    given = data if isinstance(data, list | tuple) else [data]
+    are_paths = all(isinstance(each, str | PathLike) for each in given)
+    return [Path(each) for each in given] if are_paths else []

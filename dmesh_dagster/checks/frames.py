@@ -11,14 +11,17 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from dmesh_dagster.checks import keys
 from dmesh_dagster.checks.batch_rules import judge_batch_rules
-from dmesh_dagster.checks.parts import select_cells, text_of, with_named_fields
+from dmesh_dagster.checks.conditions import Condition
+from dmesh_dagster.checks.parts import Pick, select_cells, text_of, with_named_fields
 from dmesh_dagster.checks.report import ValueCount, Violation
 from dmesh_dagster.checks.rules import ReferenceRule, RowRule, Rule, ValueRule
 from dmesh_dagster.checks.verdict import TOP_VALUES, VALUE_LENGTH, Tally, breaks, judge_rows
@@ -66,7 +69,11 @@ def check_frame(
     rule: Rule, table: Table, now: datetime | None, data: "pd.DataFrame | pd.Series[Any]"
 ) -> "pd.Series[bool] | bool":
     """Which rows pass, or only whether all do where pandera would print a sensitive value."""
-    frame = data.to_frame() if isinstance(data, pd.Series) else data
+    if isinstance(data, pd.DataFrame):
+        frame, shown = data, table.columns
+    else:  # by the contract's name for it, since the user may have renamed the schema's column
+        column = cast(RowRule, rule).parts[0].root
+        frame, shown = data.to_frame(column.name), (column,)
     with frame_run() as run, explained(f"Cannot check {rule.name}"):
         batch = run.batch(frame, table)
         if not isinstance(rule, RowRule):
@@ -75,13 +82,13 @@ def check_frame(
             run.violations |= found
             return not found
         if not rule.applies_to(batch):
-            return True  # the missing column is a violation of its own
+            return False  # a report has the missing column as a violation of its own
         offenders = _offenders(run.con, batch, rule)
         positions = sorted({position for position, _ in offenders})
         if not breaks(rule, len(positions), len(frame)):
             return True
         run.violations[rule] = judge_rows(table, rule, _tally(offenders), batch, len(frame))
-    if not positions or any(each.sensitive for each in table.columns if each.name in batch.fields):
+    if not positions or any(each.sensitive for each in shown):
         return False
     passes = np.ones(len(frame), bool)
     passes[positions] = False
@@ -104,16 +111,32 @@ def _offenders(con: Connection, batch: Batch, rule: RowRule) -> Offenders:
 
 def _wrong_values(con: Connection, batch: Batch, rule: ValueRule) -> Offenders:
     condition = rule.condition
-    picks = {"text": text_of, "subject": condition.subject}
-    query = select_cells(batch, rule.parts[0], picks, as_arrived=condition.as_arrived)
-    cells = con.sql(query).to_arrow_table()
-    wrong = np.fromiter(
-        (each is not None and condition.python(each) for each in cells["subject"].to_pylist()), bool
-    )
+
+    def cells(**picks: Pick) -> pa.Table:
+        query = select_cells(batch, rule.parts[0], picks, as_arrived=condition.as_arrived)
+        return con.sql(query).to_arrow_table()
+
+    read = cells(subject=condition.subject, absent=lambda cell: f"{cell.raw} IS NULL")
+    wrong = _each_is_wrong(condition, read["subject"].combine_chunks())
     if condition.counts_nulls:
-        wrong |= cells["text"].is_null().to_numpy()
-    found = cells.filter(wrong)
+        wrong |= read["absent"].to_numpy()
+    if not wrong.any():
+        return []
+    found = cells(text=text_of).filter(wrong)
     return list(zip(found["pos"].to_pylist(), found["text"].to_pylist(), strict=True))
+
+
+def _each_is_wrong(condition: Condition, subjects: pa.Array) -> NDArray[np.bool_]:
+    """Python is slow, so it sees each distinct value once."""
+
+    def judge(values: pa.Array) -> NDArray[np.bool_]:
+        verdicts = (each is not None and condition.python(each) for each in values.to_pylist())
+        return np.fromiter(verdicts, bool)
+
+    if pa.types.is_nested(subjects.type):
+        return judge(subjects)
+    encoded = subjects.dictionary_encode(null_encoding="encode")
+    return cast(NDArray[np.bool_], judge(encoded.dictionary)[encoded.indices.to_numpy()])
 
 
 def _in_order(offender: tuple[int, str | None]) -> tuple[int, bool, str]:

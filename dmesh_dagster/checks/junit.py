@@ -9,6 +9,8 @@ from dmesh_dagster.checks.report import Report
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Contract
 
+_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+
 
 def junit_xml(contract: Contract, reports: Mapping[str, Report], *, strict: bool) -> str:
     """`reports` go by table name. A rule that was not enforced is skipped, or fails if strict."""
@@ -22,19 +24,20 @@ def junit_xml(contract: Contract, reports: Mapping[str, Report], *, strict: bool
             case = SubElement(suite, "testcase", classname=name, name=group.name)
             found = [each for each in report.violations if each.check == group.name]
             errors = [describe_violation(each) for each in found if each.severity is Severity.ERROR]
-            notes = [
+            warnings = [
                 describe_violation(each) for each in found if each.severity is not Severity.ERROR
             ]
             if errors:
                 SubElement(case, "failure", message=errors[0]).text = "\n".join(errors)
-            if notes:
-                SubElement(case, "system-out").text = "\n".join(notes)
+            if warnings:
+                SubElement(case, "system-out").text = "\n".join(warnings)
         for each in report.unenforced:
             case = SubElement(suite, "testcase", classname=name, name=printable(each.place.path))
             message = printable(f"Not enforced: {each.reason}")
             SubElement(case, "failure" if strict else "skipped", message=message)
+        if report.notes:
+            SubElement(suite, "system-out").text = "\n".join(map(printable, report.notes))
     for element in (*root, root):
-        counted = {"tests": "testcase", "failures": "failure", "skipped": "skipped"}
-        element.attrib |= {key: str(len([*element.iter(tag)])) for key, tag in counted.items()}
+        element.attrib |= {key: str(len([*element.iter(tag)])) for key, tag in _COUNTED.items()}
     indent(root)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + tostring(root, encoding="unicode")

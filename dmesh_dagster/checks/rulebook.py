@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from dmesh_dagster.checks import conditions
+from dmesh_dagster.checks import conditions, limits
 from dmesh_dagster.checks.conditions import Condition
 from dmesh_dagster.checks.formats import ANY_TEXT, FORMATS
 from dmesh_dagster.checks.freshness import age_counter, latest_value
@@ -109,7 +109,7 @@ def _part_rules(table: Table, part: Part, check: str) -> Entries:
                 reason = f"The format {each.value!r} is not known. Add a pattern for it."
                 yield Unenforced(each.place, reason)
         elif each.value is not False:
-            condition = conditions.LIMITS[each.limit](each.value, column.type)
+            condition = limits.LIMITS[each.limit](each.value, column.type)
             yield rule(condition, name=each.limit.value, place=each.place)
     for quality in column.quality:
         yield from _quality_rules(quality, (part,), part, check)
@@ -224,5 +224,5 @@ def _freshness(table: Table, sla: Sla, groups: Groups, now: datetime) -> Entries
             name="freshness", column=column, limit=sla.duration, now=now, age=age, **rule
         )
         latest = latest_value(column.type, now)
-        future = conditions.bound(">", "in the future", latest, column.type)
+        future = limits.bound(">", "in the future", latest, column.type)
         yield _value_rule(whole(column), future, name="future", severity=Severity.WARNING, **rule)

@@ -55,6 +55,29 @@ def test_the_schema_can_be_extended_and_used_as_a_decorator(file):
             checked(frame, seats)
 
 
+def test_a_renamed_column_keeps_its_rules(file):
+    schema = dmesh.pandera_schema(file).rename_columns({"status": "state"})
+    schema.validate(GOOD.rename(columns={"status": "state"}))
+    with pytest.raises(SchemaError, match="GRACE_PERIOD"):
+        schema.validate(BAD.rename(columns={"status": "state"}))
+
+
+def test_a_rule_that_has_lost_one_of_its_columns_does_not_pass(write):
+    columns = "{name: a, primaryKey: true}, {name: b, primaryKey: true}"
+    schema = dmesh.pandera_schema(write("t.yaml", contract_text(columns)))
+    with pytest.raises(SchemaError, match="primaryKey"):
+        schema.rename_columns({"b": "c"}).validate(pd.DataFrame({"a": [*"xx"], "c": [*"yy"]}))
+
+
+def test_a_report_is_true_only_if_it_passed_and_prints_as_the_command_does(file):
+    assert dmesh.validate(file, GOOD)
+    report = dmesh.validate(file, BAD)
+    assert isinstance(report, dmesh.Report) and not report
+    heading, line = str(report).splitlines()
+    assert heading == "The data breaks the contract: 2 rows checked"
+    assert line.startswith("  status: 1 of 2 rows holds 'GRACE_PERIOD'")
+
+
 def test_pandera_prints_no_sensitive_value(file):
     with pytest.raises(SchemaErrors) as raised:
         dmesh.pandera_schema(file).validate(GOOD.assign(email="secret"), lazy=True)
@@ -90,8 +113,9 @@ def test_validate_takes_a_frame_an_arrow_table_or_a_file(file, write):
     csv = write("t.csv", BAD.to_csv(index=False, na_rep="NA"))
     for data in (BAD, BAD.set_index("id"), BAD.rename(columns=str.upper), pyarrow.table(BAD)):
         assert found(dmesh.validate(file, data)) == [("status", "enum", 1)]
-    report = dmesh.validate(str(file), csv, nulls=["NA"])
-    assert found(report) == [("status", "enum", 1)]
+    for data, nulls in ((csv, ["NA"]), ([str(csv)], "NA")):
+        report = dmesh.validate(str(file), data, nulls=nulls)
+        assert found(report) == [("status", "enum", 1)]
     assert dmesh.Report.from_json(report.to_json()).to_json() == report.to_json()
 
 
@@ -100,6 +124,12 @@ def test_bad_arguments_are_explained(file):
         dmesh.validate(file, GOOD, "orders")
     with pytest.raises(dmesh.DmeshError, match="got list"):
         dmesh.validate(file, [1])
+    with pytest.raises(dmesh.DmeshError, match="The contract comes first"):
+        dmesh.validate(GOOD, file)
+    with pytest.raises(dmesh.DmeshError, match="Did you mean 'nulls'"):
+        dmesh.validate(file, "t.csv", null=["NA"])
+    with pytest.raises(dmesh.DmeshError, match="how to read a file"):
+        dmesh.validate(file, GOOD, nulls=["NA"])
 
 
 def test_the_command_does_without_pandas(write):

@@ -65,6 +65,11 @@ def test_junit_has_a_case_for_each_column_and_survives_any_value(check):
     assert r"'<\x1b&\ufffe'" in suite.find("testcase[@name='status']/failure").text
 
 
+def test_junit_keeps_the_notes(check):
+    ran = check("v;w\n2,5;a\n", "--format", "junit", columns="{name: v, logicalType: number}")
+    assert "--decimal" in ElementTree.fromstring(ran.out.encode())[0].findtext("system-out")
+
+
 def test_bad_rows_carry_their_reasons_and_no_formula(check, folder):
     check("id,status\n1,TRIAL\n1,=1+1\n-2,@x\n3,TRIAL\nx,\n", "--bad-rows", "out/bad.csv")
     file = folder / "out/bad.csv"
@@ -114,6 +119,33 @@ def test_a_spelling_or_a_broken_row_late_in_a_file_is_still_explained(check):
     assert ran.code == 0 and ran.json["rows"] == 150_001 and ran.json["notes"]
     ran = check(f"{early}b;2;3\n", columns=columns)
     assert ran.code == 2 and "150002" in ran.err
+
+
+def test_a_pattern_on_a_number_does_not_depend_on_how_the_file_was_read(check):
+    rule = "{metric: invalidValues, arguments: {pattern: '^[0-9]{3}$'}, mustBe: 0}"
+    columns = f"{{name: v, logicalType: integer, quality: [{rule}]}}"
+    for rows in ("v\n007\n123.0\n", "v\n007\n123.0\nx\n"):  # a misfit makes it stage the file
+        report = check(rows, "--format", "json", columns=columns).json
+        assert (report["violations"][-1]["count"], report["violations"][-1]["first"]) == (
+            1,
+            "t.csv:2",
+        )
+
+
+def test_the_contract_is_not_taken_for_data(check, dmesh):
+    check("id,status\n1,TRIAL\n")
+    assert dmesh("check", "t.yaml", "t.*").code == 0
+    assert "This is the contract" in dmesh("check", "t.yaml", "t.yaml").err
+
+
+def test_each_table_has_its_own_file_of_bad_rows(dmesh, write, folder):
+    tables = (
+        f"{{name: {name}, properties: [{{name: v, unique: true}}]}}" for name in ("東", "a/b")
+    )
+    write("t.yaml", f"{HEAD}schema: [{', '.join(tables)}]")
+    write("t.csv", "v\n1\n1\n")
+    dmesh("check", "t.yaml", "東=t.csv", "a/b=t.csv", "--bad-rows", "out/bad.csv")
+    assert {file.name for file in (folder / "out").iterdir()} == {"bad.東.csv", "bad.a%2Fb.csv"}
 
 
 def test_a_pattern_that_cannot_run_stops_the_check(check):

@@ -59,9 +59,17 @@ def test_a_metric_is_held_to_its_threshold(rule, cells, count):
     assert [each.count for each in report.violations] == ([] if count is None else [count])
 
 
-def test_a_number_that_stands_for_missing_is_compared_as_a_number():
-    rule = "metric: missingValues, arguments: {missingValues: [-999, N/A]}, mustBe: 0"
-    report = by_both(with_rule(rule, "number"), frame_of(v=["-999.0", "1", "N/A"]))
+@pytest.mark.parametrize(
+    ("type", "marker", "cells"),
+    [
+        ("number", "-999", ["-999.0", "1"]),
+        ("boolean", "false", ["No", "yes"]),
+        ("timestamp", "'1970-01-01T00:00:00Z'", ["1970-01-01 01:00:00+01:00", "2026-01-01"]),
+    ],
+)
+def test_a_value_that_stands_for_missing_is_compared_in_the_columns_type(type, marker, cells):
+    rule = f"metric: missingValues, arguments: {{missingValues: [{marker}, N/A]}}, mustBe: 0"
+    report = by_both(with_rule(rule, type), frame_of(v=[*cells, "N/A"]))
     assert found(report) == [("v", "type", 1), ("v", "missingValues", 1)]
 
 

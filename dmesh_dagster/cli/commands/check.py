@@ -1,9 +1,11 @@
 """`dmesh check`: validate data against a contract, with no mesh."""
 
+import re
 from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 import typer
 
@@ -21,8 +23,8 @@ from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.phrases import count_of
 
 if TYPE_CHECKING:
+    from dmesh_dagster.checks.assignment import Files
     from dmesh_dagster.checks.report import Report
-    from dmesh_dagster.checks.standalone import Files
 
 
 class Format(StrEnum):
@@ -64,16 +66,16 @@ def command(
     header_line: HeaderLine = None,
 ) -> None:
     """Validate data against a contract. Needs no mesh."""
-    from dmesh_dagster.checks import standalone
+    from dmesh_dagster.checks import assignment, standalone
     from dmesh_dagster.contracts.loader import require
     from dmesh_dagster.engines.duckdb import EngineSettings, connect
     from dmesh_dagster.engines.options import ReadOptions
 
     moment, contract = read_now(now), require(contract_file, to_check=True)
     if data:
-        files = standalone.given_files(contract, data, table)
+        files = assignment.given_files(contract, data, table)
     else:
-        files = standalone.default_files(contract, table)
+        files = assignment.default_files(contract, table)
     options = ReadOptions(
         nulls=nulls or (),
         delimiter=delimiter,
@@ -108,13 +110,9 @@ def _passed(report: "Report", strict: bool) -> bool:
 def _bad_row_files(file: Path, files: "Files") -> dict[str, Path]:
     """Where each table's bad rows go. An earlier run's are removed, since they would mislead."""
     from dmesh_dagster.checks.bad_rows import copy_options
-    from dmesh_dagster.checks.groups import identifier
 
     copy_options(file)
-    saved = {
-        name: file.with_stem(f"{file.stem}.{identifier(name)}") if len(files) > 1 else file
-        for name in files
-    }
+    saved = {name: file if len(files) == 1 else _for_table(file, name) for name in files}
     read = {each.path for found in files.values() for each in found}
     if clash := next((path for path in saved.values() if path.resolve() in read), None):
         fix = "Give --bad-rows another name or folder."
@@ -122,6 +120,12 @@ def _bad_row_files(file: Path, files: "Files") -> dict[str, Path]:
     for path in saved.values():
         path.unlink(missing_ok=True)
     return saved
+
+
+def _for_table(file: Path, table: str) -> Path:
+    """Only what a file's name cannot hold is spelled out, so two tables never share a file."""
+    name = re.sub(r"[^\w .-]", lambda found: quote(found[0], safe=""), table)
+    return file.with_stem(f"{file.stem}.{name}")
 
 
 def _print(reports: Mapping[str, "Report"], saved: Mapping[str, Path], strict: bool) -> None:
