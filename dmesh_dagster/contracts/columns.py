@@ -4,14 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from dmesh_dagster.contracts.constraints import read_constraints, report_unread
-from dmesh_dagster.contracts.datatypes import read_type
+from dmesh_dagster.contracts.datatypes import HOLDERS, read_type
 from dmesh_dagster.contracts.elements import read_element, without
 from dmesh_dagster.contracts.enums import read_enum
 from dmesh_dagster.contracts.model import Column, Constraint, DataType, Kind, Limit
 from dmesh_dagster.contracts.node import Node
 from dmesh_dagster.contracts.quality import read_quality
-
-_HOLDERS = {"properties": Kind.OBJECT, "items": Kind.ARRAY, "map": Kind.MAP}
 
 
 def named_entries(owner: Node, key: str) -> dict[str, Node]:
@@ -96,7 +94,7 @@ def _with_length(
 
 
 def _with_nested(node: Node, options: Node, type: DataType) -> DataType:
-    for key, kind in _HOLDERS.items():
+    for key, kind in HOLDERS.items():
         if node.data.get(key) and type.kind is not kind:
             message = f"{key} needs `logicalType: {kind}`, but the type is {type.kind}."
             if (key, type.kind) == ("properties", Kind.ARRAY):

@@ -13,7 +13,7 @@ from dmesh_dagster.contracts.suggest import closest, fold, hint
 MAX_PRECISION = 38
 
 _KINDS = {kind.value: kind for kind in Kind if kind is not Kind.ANY}
-_STRUCTURES = {"properties": Kind.OBJECT, "items": Kind.ARRAY, "map": Kind.MAP}
+HOLDERS = {"properties": Kind.OBJECT, "items": Kind.ARRAY, "map": Kind.MAP}
 _ISO_NAMES = ("date", "time", "datetime", "iso", "iso8601", "rfc3339")
 _WIDTHS = {
     Kind.INTEGER: [f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64, 128)],
@@ -58,7 +58,7 @@ def read_type(node: Node, options: Node) -> tuple[DataType, int | None]:
 
 def _kind(node: Node, logical: str | None, physical: Physical) -> Kind:
     if logical is None:
-        implied = (kind for key, kind in _STRUCTURES.items() if node.has(key))
+        implied = (kind for key, kind in HOLDERS.items() if node.has(key))
         return next(implied, physical.kind)
     if logical in _KINDS:
         return _KINDS[logical]

@@ -68,8 +68,10 @@ def find_slot(mesh: Mesh, domain: str | None, name: str, team: str | None) -> Sl
     if domain.lower() in (*NOT_DOMAINS, *RESERVED):
         raise DmeshError(f"{domain!r} is a reserved name.", fix="Give --domain another.")
     for option, given in (("--domain", domain), ("--name", name), ("--team", slot.team)):
-        if not re.fullmatch(r"\w([\w-]*\w)?", given):
-            fix = f"Give {option} a name of letters, digits and underscores."
+        # A new name in SQL should need no quotes.
+        in_sql = option == "--name" or (option == "--domain" and existing is None)
+        if not re.fullmatch(r"[^\W\d]\w*" if in_sql else r"\w([\w-]*\w)?", given):
+            fix = f"Give {option} a name of letters, digits and underscores, with a letter first."
             raise DmeshError(f"{given!r} cannot be used.", fix=fix)
     if existing is None and (broken := MeshFiles(mesh.root).settings(domain, "domain")):
         raise DmeshError("The file does not load.", fix="See `dmesh lint`.", file=broken)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dmesh_dagster.contracts.physical import read_physical
+from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.onboarding.writing import inline, schema_line
 
 GUESS = "# guess:"
@@ -95,12 +96,13 @@ def contract_text(draft: Draft, domain: str, name: str, team: str) -> str:
     if draft.freshness:
         latency["element"] = f"{name}.{draft.freshness}"
         reason = "how old the newest value may be"
+    schema = domain if domain.isidentifier() else quote_name(domain)
     lines = [
         *top.lines(),
         "description:",
         f"  purpose: {inline(draft.purpose or 'TODO')}",
         "  limitations: TODO",
-        f"  usage: {inline(f'SELECT * FROM {domain}.{name}_v1 LIMIT 10')}",
+        f"  usage: {inline(f'SELECT * FROM {schema}.{name}_v1 LIMIT 10')}",
         "slaProperties:",
         f"  - {inline(latency)}  {GUESS} {reason}",
         "schema:",

@@ -42,7 +42,7 @@ def test_a_refusal_names_the_file(draft, dmesh, write, content):
     assert "orders.csv: " in ran.text
 
 
-@pytest.mark.parametrize("domain", ["main", "Teams", "sales-", "Sales Team"])
+@pytest.mark.parametrize("domain", ["main", "Teams", "sales-eu", "2026", "Sales Team"])
 def test_a_domain_that_could_never_load_is_refused_at_once(draft, dmesh, write, folder, domain):
     assert dmesh("new", write("orders.csv", "id\n1\n"), "--domain", domain).code == 2
     assert not (folder / "contracts" / domain).exists()

@@ -1,8 +1,9 @@
 """A domain's private sources."""
 
+import re
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import PositiveInt, field_validator, model_validator
 
 from dmesh_dagster.mesh.settings.base import Settings
 
@@ -38,7 +39,7 @@ class SourceSettings(Settings):
     """How many loads may read the source at once."""
     nulls: tuple[str, ...] = ()
     """Cells that mean null, besides the empty one."""
-    delimiter: str | None = Field(default=None, pattern=r'^([^"\r\n]|tab|\\t)$')
+    delimiter: str | None = None
     """One character, or `tab`. The default is whichever of , ; tab and | fits."""
     escape: Literal["backslash"] | None = None
     """For a CSV file that puts a backslash before a quote inside a cell, and does not double it."""
@@ -50,6 +51,30 @@ class SourceSettings(Settings):
     """The sheet of a workbook. The default is the one that has the table."""
     header_line: PositiveInt | None = None
     """The line that names the columns, from 1."""
+
+    @field_validator("nulls", mode="before")
+    @classmethod
+    def _null_is_a_word(cls, words: object) -> object:
+        """In `nulls: [NA, null]` it is the text of a cell, which YAML has taken for no value."""
+        if not isinstance(words, list):
+            return words
+        return ["null" if word is None else word for word in words]
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError("Use an encoding such as utf-8, windows-1250 or shift_jis.") from None
+        return name
+
+    @field_validator("delimiter")
+    @classmethod
+    def _is_one_character(cls, mark: str | None) -> str | None:
+        if mark is not None and not re.fullmatch(r'[^"\r\n]|tab|\\t', mark):
+            raise ValueError("Give one character in quotes, such as '|', or `tab`.")
+        return mark
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
