@@ -86,6 +86,11 @@ def writing(
     """`load` holds the `under_way` columns of a load, whose caller must record how it ended."""
     with ws.locks.hold(key, seconds=seconds, waiting=waiting) as confirm:
         table = _recover(ws, key, now)
+        if table.is_foreign:
+            raise DmeshError(
+                f"The catalog already has a table {key}, which dmesh did not make.",
+                fix="Rename one of them, or `observe` that table.",
+            )
         with ws.state.begin() as connection:
             row = {"table_name": key, "started_at": now, "is_load": bool(load), **load}
             upsert(connection, under_way, row)

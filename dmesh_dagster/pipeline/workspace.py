@@ -15,6 +15,7 @@ from sqlalchemy import Engine
 
 from dmesh_dagster.contracts.model import Contract
 from dmesh_dagster.engines.duckdb import EngineSettings, connect, explained
+from dmesh_dagster.engines.sql import quote_text
 from dmesh_dagster.engines.staging import parquet_relation
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.governance.registration import open_mesh
@@ -33,6 +34,8 @@ from dmesh_dagster.storage.state.identity import copy_erased_keys
 from dmesh_dagster.storage.versions import Publication, Version, digest
 
 if TYPE_CHECKING:
+    from pyiceberg.io.pyarrow import PyArrowFileIO
+
     from dmesh_dagster.storage.tables import Tables
 
 STATUS = "dmesh.status"
@@ -160,14 +163,23 @@ class Workspace:
 
     def missing_files(self, keys: Iterable[str]) -> str | None:
         """What to say of the first of these tables that has lost a file, on disk or in S3."""
+        publications = filter(None, map(self.publication, keys))
+        return next(filter(None, map(self._missing_files, publications)), None)
+
+    def _missing_files(self, publication: Publication) -> str | None:
         from dmesh_dagster.storage.folders import absent
 
-        for publication in filter(None, map(self.publication, keys)):
-            contents = publication.contents
-            if absent(self.tables.io, [*contents.files, *filter(None, [contents.tombstones])]):
-                key = publication.version.table
-                return f"Data files of {key} are missing. Restore them, then run `dmesh repair`."
+        contents, key = publication.contents, publication.version.table
+        if absent(self._io, [*contents.files, *filter(None, [contents.tombstones])]):
+            return f"Data files of {key} are missing. Restore them, then run `dmesh repair`."
         return None
+
+    @cached_property
+    def _io(self) -> "PyArrowFileIO":
+        """A reader need not open the catalog."""
+        from pyiceberg.io.pyarrow import PyArrowFileIO
+
+        return PyArrowFileIO(self._properties())
 
     def connect(
         self,
@@ -230,7 +242,13 @@ class Workspace:
             file = self.home / "status.parquet"
             return {STATUS: f"SELECT * FROM {parquet_relation([file])}"} if file.exists() else {}
         publication = self.publication(key)
-        return serving.views_for(self.mesh, publication, team) if publication else {}
+        if publication is None:
+            return {}
+        found = serving.views_for(self.mesh, publication, team)
+        remote = any("://" in file for file in publication.contents.files)
+        if remote and (fault := self._missing_files(publication)):  # it must stop no other table
+            return dict.fromkeys(found, f"SELECT 1 WHERE error({quote_text(fault)})")
+        return found
 
     def _stamps(self, keys: Collection[str] | None) -> dict[str, str]:
         """Changes whenever a table's public views would."""

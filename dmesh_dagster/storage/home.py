@@ -38,18 +38,22 @@ def is_scratch(home: Path) -> bool:
 
 def enter(home: Path) -> None:
     """Iceberg's paths are absolute, so a moved or copied home would write to the original."""
-    made_at = _marker(home).get("path")
-    if made_at is None:
-        claim(home, scratch=False)
-    elif made_at != str(home):
+    if is_displaced(home):
+        made_at = _marker(home).get("path", "a backup")
         raise DmeshError(
-            f"{location(home)} was moved or copied from {made_at}, where its tables still point.",
+            f"{location(home)} was moved or copied from {made_at}, "
+            "and its tables still point at their old place.",
             fix="Run `dmesh repair`, which changes nothing in the original.",
         )
+    if not _marker(home):
+        claim(home, scratch=False)
 
 
 def is_displaced(home: Path) -> bool:
-    return _marker(home).get("path", str(home)) != str(home)
+    """A home is claimed before it gets a catalog, so one with no marker was restored."""
+    has_catalog = (home / "catalog.sqlite").exists()
+    made_at = _marker(home).get("path")
+    return has_catalog if made_at is None else made_at != str(home)
 
 
 def copied_from(home: Path) -> Path | None:

@@ -18,7 +18,7 @@ from dmesh_dagster.storage.faults import DAMAGE
 from dmesh_dagster.storage.folders import list_files
 from dmesh_dagster.storage.layout import Layout
 from dmesh_dagster.storage.snapshots import save_manifest, save_manifest_list, with_fields
-from dmesh_dagster.storage.tables import Tables, require_known_format
+from dmesh_dagster.storage.tables import Tables, is_ours, require_known_format
 
 _METADATA = ".metadata.json"
 
@@ -26,7 +26,12 @@ _METADATA = ".metadata.json"
 def keys_in_warehouse(tables: Tables) -> set[str]:
     files = (file for file in list_files(tables.io, tables.warehouse) if file.endswith(_METADATA))
     paths = (file.removeprefix(f"{tables.warehouse}/").split("/") for file in files)
-    return {f"{path[0]}.{path[1]}" for path in paths if len(path) == 4 and path[0] != STAGING}
+    keys = {f"{path[0]}.{path[1]}" for path in paths if len(path) == 4 and path[0] != STAGING}
+    return {
+        key
+        for key in keys
+        if all(is_ours(metadata) for _, metadata in _newest_first(tables.io, tables.location(key)))
+    }
 
 
 def has_metadata(io: PyArrowFileIO, location: str) -> bool:

@@ -62,8 +62,16 @@ class Tables:
         return StoredTable(self, key)
 
     def keys(self) -> list[str]:
+        """A catalog that others share also holds their tables, which are left out."""
         spaces = (space for space in self.catalog.list_namespaces() if space != (STAGING,))
-        return [".".join(name) for space in spaces for name in self.catalog.list_tables(space)]
+        keys = (".".join(name) for space in spaces for name in self.catalog.list_tables(space))
+        return [key for key in keys if not self.is_foreign(key)]
+
+    def is_foreign(self, key: str) -> bool:
+        try:
+            return self.open(key).is_foreign
+        except DmeshError:  # whoever opens it next reports that
+            return False
 
     def create_namespace(self, name: str) -> None:
         with suppress(IntegrityError):  # another load made it at the same moment
@@ -92,6 +100,10 @@ class StoredTable:
     def current(self) -> Version | None:
         """The newest that dmesh wrote. What another writer committed was never checked."""
         return self.versions[-1] if self.versions else None
+
+    @property
+    def is_foreign(self) -> bool:
+        return self._table is not None and not is_ours(self._table.metadata)
 
     @property
     def iceberg(self) -> Table:
@@ -264,6 +276,10 @@ class StoredTable:
             return
         with draft.open("rb") as source, self.iceberg.io.new_output(location).create() as target:
             shutil.copyfileobj(source, target)
+
+
+def is_ours(metadata: TableMetadata) -> bool:
+    return any(name.startswith("dmesh.") for name in metadata.properties)
 
 
 def require_known_format(key: str, metadata: TableMetadata) -> None:

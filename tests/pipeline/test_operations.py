@@ -3,6 +3,7 @@ import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+import pyarrow as pa
 import pytest
 
 from dmesh_dagster.alerts.incidents import IS_OPEN, find_incidents
@@ -15,7 +16,7 @@ from dmesh_dagster.storage.state.announcements import announcements
 from dmesh_dagster.storage.state.attempts import attempts, under_way
 from dmesh_dagster.storage.state.audit import audit_log
 from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, MeshFolder, billing_mesh, column
-from tests.support.publishing import EVENTS, Publisher, events, ok
+from tests.support.publishing import EVENTS, EVENTS_CONTRACT, Publisher, events, ok
 
 
 def bytes_under(folder):
@@ -93,6 +94,28 @@ def test_maintenance_compacts_expires_and_deletes_only_after_the_grace(shop):
     assert len(data_files(shop)) == 3  # two of them for the version before
     assert shop.rows("id") == [(1,), (2,), (3,)]
     assert shop.ws.version(EVENTS).published_at == NOW + timedelta(minutes=2)
+
+
+def test_a_release_excuses_only_what_the_batch_was_refused_for(folder, dmesh):
+    shop = events(folder, column("name", required=True))
+    assert shop.load("id,amount,name", "1,,").result == "refused"
+    dmesh("release", EVENTS, "--by", "owner", "--reason", "Month end")
+    shop.files.edit(EVENTS_CONTRACT, "name: amount", "name: amount\n    required: true")
+    approved = dmesh("release", EVENTS, "--approve", "--by", "lead")
+    assert approved.code == 1 and shop.ws.version(EVENTS) is None
+
+
+def test_a_table_that_something_else_made_in_the_catalog_is_left_alone(folder, dmesh):
+    shop = events(folder)
+    tables, rows = shop.ws.tables, pa.table({"id": [7]})
+    tables.create_namespace("shop")
+    for key in (EVENTS, "shop.theirs"):
+        tables.catalog.create_table(key, rows.schema, tables.location(key)).append(rows)
+    before = bytes_under(shop.home / "tables")
+    assert "did not make" in shop.load("id,amount", "1,1").error
+    assert dmesh("repair").code == 0 == dmesh("maintain").code
+    assert bytes_under(shop.home / "tables") == before
+    assert tables.catalog.load_table("shop.theirs").scan().to_arrow() == rows
 
 
 def test_an_empty_append_mends_no_refusal_and_is_no_clean_load(folder, dmesh):
@@ -271,6 +294,7 @@ def test_a_backup_taken_during_loads_restores(shop, folder, dmesh):
     shutil.copytree(shop.home / "tables", backup / "tables")
     shutil.rmtree(shop.home)
     backup.rename(shop.home)
+    assert "from a backup" in dmesh("maintain").err  # it could be on another machine
     assert dmesh("repair").code == 0
     assert len(shop.rows()) == 8 and dmesh("audit", "verify").code == 0
 

@@ -1,4 +1,5 @@
 import fcntl
+import json
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ from dmesh_dagster.storage.state.reads import reads
 from tests.support.meshes import MRR, MRR_SQL, SUBSCRIPTIONS, billing_mesh, column
 from tests.support.publishing import EVENTS, Publisher, events, ok
 
+DMESH = (sys.executable, "-c", "from dmesh_dagster.cli.app import main; main()")
 COUNTED = column("n", "integer", classification="confidential")
 
 
@@ -96,10 +98,11 @@ def test_a_broken_function_fails_with_its_line(folder, code, words):
 
 def test_a_passing_fault_is_retried_before_it_counts(folder):
     code = (
-        "import pathlib, pyarrow as pa\n"
+        "import pathlib\n"
         "def build():\n"
         "    with open('tries', 'a') as log: log.write('x')\n"
         "    if len(pathlib.Path('tries').read_text()) < 5: raise ConnectionError('reset')\n"
+        "    import pyarrow as pa\n"
         "    return pa.table({'n': [None]})\n"
     )
     shop, settings = events(folder), {"retries": 2, "retry_after": "1ms"}
@@ -143,16 +146,28 @@ def test_a_function_that_overruns_is_killed_with_what_it_started(folder):
 
 
 @pytest.mark.slow
+def test_a_function_that_prints_and_crashes_touches_only_its_own_product(folder):
+    shop = events(folder)
+    shop.files.write("../events.csv", "id,amount\n1,1\n")
+    code = "import os\ndef build():\n    os.system('echo noise')\n    os.kill(os.getpid(), 15)\n"
+    shop.files.product("shop.n_v1", [COUNTED], python=code)
+    ran = subprocess.run([*DMESH, "run", "--format", "json"], capture_output=True, check=False)
+    outcomes = {each["table"]: each["outcome"] for each in json.loads(ran.stdout)["products"]}
+    assert outcomes == {EVENTS: "published", "shop.n_v1": "failed"}
+    assert ran.returncode == 1 and b"noise" in ran.stderr and b"Python crashed" in ran.stdout
+
+
+@pytest.mark.slow
 def test_a_function_does_not_outlive_a_run_that_is_killed(folder):
     events(folder).files.product("shop.n_v1", [COUNTED], python=STUCK)
-    code = "from dmesh_dagster.cli.app import main; main(['run', 'shop.n_v1'])"
-    with subprocess.Popen([sys.executable, "-c", code]) as run:
+    with subprocess.Popen([*DMESH, "run", "shop.n_v1"]) as run:
         while run.poll() is None and not (folder / "started").exists():
             time.sleep(0.05)
         run.kill()
     wait_until_it_has_ended(folder)
 
 
+@pytest.mark.slow
 def test_a_wait_for_a_retry_ends_with_the_timeout_and_frees_the_source(folder):
     shop = events(folder, retry_after="1h", timeout="1s")
     shop.files.write("shop/api.py", "def fetch():\n    raise ConnectionError\n")

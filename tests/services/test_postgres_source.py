@@ -1,6 +1,6 @@
 import socket
 import threading
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from dmesh_dagster.engines.batch import Window
 from dmesh_dagster.engines.connectors.postgres_session import one_snapshot
 from dmesh_dagster.engines.duckdb import connect, lock_down
 from dmesh_dagster.engines.sources import describe_source, read_source, source_relation
+from dmesh_dagster.engines.time_limit import OutOfTime, within
 from dmesh_dagster.errors import DmeshError, PassingError
 from dmesh_dagster.mesh.settings.sources import SourceSettings
 from tests.support.reading import Misfit, column, of, table, values
@@ -174,6 +175,14 @@ def test_a_terminated_backend_is_a_passing_fault(con, postgres):
     query = f"{MANY} WHERE n < 250000 OR pg_terminate_backend(pg_backend_pid())"
     with pytest.raises(PassingError, match="lost"):
         read(con, source(postgres, query=query), table(n="integer", v="string"))
+
+
+def test_a_query_that_overruns_is_cancelled_in_the_server(con, postgres):
+    source = SourceSettings(postgres=postgres.uri, query="SELECT 1 AS n FROM pg_sleep(600)")
+    with pytest.raises(OutOfTime):
+        within(timedelta(seconds=2), lambda: source_relation(con, source, Path()))
+    asleep = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    assert postgres.run(asleep) == "0"
 
 
 def test_a_cut_connection_is_a_passing_fault(con, postgres):

@@ -8,7 +8,7 @@ from dmesh_dagster.pipeline.operations.maintenance import maintain
 from dmesh_dagster.pipeline.publish import publish
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.attempts import attempts
-from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, billing_mesh
+from tests.support.meshes import MRR, NOW, SUBSCRIPTIONS, billing_mesh, column
 from tests.support.publishing import EVENTS, Publisher, events, ok
 from tests.support.services import program
 
@@ -53,6 +53,23 @@ def test_an_embedded_mesh_moves_to_postgresql_and_s3_with_all_that_it_knows(
         any("unused files" in step.message for step in done) and count(dmesh, SUBSCRIPTIONS) == 20
     )
     assert dmesh("audit", "verify").code == 0
+
+
+def test_tombstones_and_lost_files_in_s3(folder, dmesh, s3):
+    marker = {"column": "op", "value": "D"}
+    shop = events(folder, mode="merge", cursor="amount", lookback=9, delete_marker=marker)
+    storage = {"warehouse": f"s3://{s3.bucket}/mesh", "properties": s3.properties}
+    shop.files.update("mesh.yaml", storage=storage)
+    shop.files.product("shop.ids_v1", [column("id", "integer")], sql=f"select id from {EVENTS}")
+    ok(shop.load("id,amount,op", "1,1,I", "2,3,D"))
+    assert ok(shop.load("id,amount,op", "2,2,U")).rows == 1
+    ws = shop.ws
+    ws.tables.io.delete(*ws.publication(EVENTS).contents.files)
+    for key in ("shop.ids_v1", EVENTS):
+        failed = shop.publish(key)
+        assert failed.fault == "platform" and f"Data files of {EVENTS} are" in failed.error
+    repaired = dmesh("repair")
+    assert repaired.code == 1 and "lost 1 data file" in repaired.out
 
 
 def test_a_move_leaves_another_mesh_alone(folder, dmesh, postgres, monkeypatch):

@@ -16,6 +16,7 @@ from dmesh_dagster.pipeline.retention import retention_of, rows_past_retention
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.faults import STORAGE_ERRORS, describe
 from dmesh_dagster.storage.home import REFUSED
+from dmesh_dagster.storage.state.pruning import prune_history
 from dmesh_dagster.storage.versions import Version
 
 _LOADS_SPARED = 2  # the current one, and one to roll back to
@@ -30,6 +31,8 @@ def maintain(ws: Workspace, now: datetime) -> list[Step]:
     refused, scratch = (ws.home / REFUSED).glob("*/*"), (ws.home / "tmp").glob("*")
     steps += _attempted(None, _delete_old(refused, "refusal", now - ws.storage.keep_refused_for))
     steps += _attempted(None, _delete_old(scratch, "scratch folder", now - ws.storage.grace))
+    if pruned := prune_history(ws.state, now):
+        steps.append(Step(None, pruned))
     return steps
 
 

@@ -50,7 +50,7 @@ def approve_release(ws: Workspace, key: str, by: str, reason: str, now: datetime
             raise DmeshError(f"{by} asked for this release, so someone else must approve it.")
         details = {"attempt": refusal.id, "by": by, "reason": reason or None}
         audit.append(connection, _APPROVAL, key, details, now)
-    waiver = Waiver(request["reason"], request["by"], by)
+    waiver = Waiver(request["reason"], request["by"], by, Report.from_json(refusal.report))
     attempt = Attempt.starting(ws, key, now, partition=refusal.partition)
     return attempt.run(partial(load_batch, build=partial(_kept_batch, refusal.id), waiver=waiver))
 

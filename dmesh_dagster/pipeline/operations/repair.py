@@ -64,6 +64,8 @@ def _location(ws: Workspace, key: str) -> str | None:
 
 
 def _mend_table(ws: Workspace, key: str) -> Iterator[Step]:
+    if ws.tables.is_foreign(key):  # the state knows its name, and something else has taken it
+        return
     found, wanted = _location(ws, key), ws.tables.location(key)
     if found == wanted:
         known, current = ws.version(key), ws.tables.open(key).current

@@ -1,1 +1,8 @@
-"""The steps of a load. `pipeline.publish` puts them in order."""
+"""The steps of a load, in the order that `publish.load_batch` takes them.
+
+build       stages a source, or the result of a transform (transforms, transform_errors)
+selection   leaves out rows that the load is not about (also tombstones)
+validate    gives the verdict (deletions, waivers)
+modes       plans what the batch does to the table (existing, partitions)
+write       writes the next version's files; or else refusals keeps the bad rows aside
+"""

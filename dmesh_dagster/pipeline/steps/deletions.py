@@ -45,7 +45,10 @@ def with_deletions(load: Load, report: Report, batch: Batch, deletions: Batch | 
     if marker is None:
         return report
     if deletions is None:
-        message = f"The batch has no {marker.column!r}, its delete marker."
+        message = (
+            f"The batch has no {marker.column!r}, its delete marker. "
+            "Add the column, even if it is empty, or remove `delete_marker` in domain.yaml."
+        )
         missing = load.violation("deleteMarker", message)
         return replace(report, violations=(*report.violations, missing))
     own, found = _judge_keys(load, deletions), list(report.violations)

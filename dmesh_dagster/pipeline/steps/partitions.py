@@ -35,14 +35,14 @@ def restated_periods(load: Load, old: str, new: str) -> tuple[str, ...]:
         start = f"date_trunc('{periods.unit}', {quote_name(periods.column)})"
         ended = f"{PUBLISHED_AT} >= {start} + INTERVAL '1' {periods.unit}"
     sides = (
-        f"SELECT {row}, -1 AS _count, {ended} AS _ended FROM {old} "
+        f"SELECT {row}, -1 AS _dmesh_count, {ended} AS _dmesh_ended FROM {old} "
         f"UNION ALL SELECT {row}, 1, false FROM {new}"
     )
-    totals = "sum(_count) AS _count, bool_or(_ended) AS _ended"
+    totals = "sum(_dmesh_count) AS _dmesh_count, bool_or(_dmesh_ended) AS _dmesh_ended"
     changes = f"SELECT {row}, {totals} FROM ({sides}) GROUP BY {row}"
     found = load.runner.rows(
         f"SELECT {parts} FROM ({changes}) changes GROUP BY {parts} "
-        "HAVING min(_count) < 0 OR (max(_count) > 0 AND bool_or(_ended))"
+        "HAVING min(_dmesh_count) < 0 OR (max(_dmesh_count) > 0 AND bool_or(_dmesh_ended))"
     )
     if found and any(c.sensitive for c in table.columns if c.name in table.partition_key):
         return (f"{len(found)} of its partitions",)

@@ -30,7 +30,7 @@ def explain(
     else:
         said = " ".join(message.split("\n\n")[0].split())[:500].rstrip(".")
     fix = f"Details are in {location(keep_error(load, details or message))}."
-    error = DmeshError(f"{kind}: {said}.", fix=fix, file=file, line=line)
+    error = DmeshError(f"{kind}: {said}." if message else f"{kind}.", fix=fix, file=file, line=line)
     return LoadFailure(
         error, Fault.INPUT if load.product.inputs and not static else Fault.TRANSFORM
     )

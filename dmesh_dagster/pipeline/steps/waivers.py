@@ -18,11 +18,15 @@ class Waiver:
     reason: str
     requested_by: str
     approved_by: str
+    refusal: Report  # what the two of them were shown, which is all that it excuses
 
     def excuse(self, load: Load, report: Report) -> Report:
+        shown = {(each.column, each.rule) for each in self.refusal.violations}
         violations = (
             replace(each, severity=Severity.WARNING, message=_RELEASED + each.message)
-            if each.severity is Severity.ERROR and _can_be_waived(load, each)
+            if each.severity is Severity.ERROR
+            and (each.column, each.rule) in shown
+            and _can_be_waived(load, each)
             else each
             for each in report.violations
         )
