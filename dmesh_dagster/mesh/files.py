@@ -16,10 +16,13 @@ def is_mesh_file(path: PurePosixPath) -> bool:
 
 
 class MeshFiles:
-    def __init__(self, root: Path, contents: Mapping[PurePosixPath, bytes] | None = None) -> None:
+    def __init__(
+        self, root: Path, contents: Mapping[PurePosixPath, bytes] | None = None, *, within: str = ""
+    ) -> None:
+        """`within` limits a walk of the disk to one top-level folder."""
         self.root = root
         self._contents = contents
-        found = _walk(root) if contents is None else contents
+        found = (within / path for path in _walk(root / within)) if contents is None else contents
         self._folders: dict[str, list[Path]] = {}
         for path in sorted(filter(is_mesh_file, found)):
             top = path.parts[0] if len(path.parts) > 1 else ""
