@@ -1,4 +1,4 @@
-"""The rows that broke a blocking rule, as they arrived, each with its reasons."""
+"""The rows that broke a blocking rule, each with its reasons."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -49,15 +49,18 @@ def save_bad_rows(
         names = [f"'{name}" if name.lstrip().startswith(tuple("=+-@")) else name for name in names]
         sources = [_as_plain_text(source) for source in sources]
     columns = [f"{sql} AS {quote_name(name)}" for name, sql in zip(names, sources, strict=True)]
+    blamed = (
+        "SELECT pos, string_agg(DISTINCT reason, '; ' ORDER BY reason) AS reasons"
+        f" FROM {faults} JOIN (VALUES {reasons}) AS broken(rule, reason) USING (rule) GROUP BY pos"
+    )
+    rows = (
+        f"SELECT {', '.join(columns)}, blamed.pos + 1 AS _row FROM ({numbered(batch, cells)})"
+        f" JOIN ({blamed}) AS blamed USING (pos) ORDER BY {len(columns) + 1}"
+    )
     file.parent.mkdir(parents=True, exist_ok=True)
     file.touch(mode=0o600)  # it holds real values, sensitive ones too
-    con.execute(
-        f"COPY (SELECT {', '.join(columns)}, pos + 1 AS _row FROM ({numbered(batch, cells)})"
-        " JOIN (SELECT pos, string_agg(DISTINCT reason, '; ' ORDER BY reason) AS reasons"
-        f" FROM {faults} JOIN (VALUES {reasons}) AS broken(rule, reason) USING (rule) GROUP BY pos)"
-        f" USING (pos) ORDER BY pos) TO {quote_text(str(file.absolute()))}"
-        f" ({options}, USE_TMP_FILE false)"
-    )
+    target = quote_text(str(file.absolute()))
+    con.execute(f"COPY ({rows}) TO {target} ({options}, USE_TMP_FILE false)")
 
 
 def _as_plain_text(cell: str) -> str:

@@ -12,11 +12,18 @@ from threading import Timer
 import duckdb
 
 from dmesh_dagster.checks.answers import Answer, answer_of
-from dmesh_dagster.engines.duckdb import EngineSettings, connect, lock_down
+from dmesh_dagster.engines.duckdb import Connection, EngineSettings, connect, lock_down
 from dmesh_dagster.engines.sql import quote_name, quote_text
 from dmesh_dagster.engines.staging import parquet_relation
 
 TIMED_OUT = 124
+_CLOCKS = {
+    "TIMESTAMPTZ": ("now", "get_current_timestamp", "transaction_timestamp"),
+    "TIMESTAMP": ("current_localtimestamp",),
+    "DATE": ("today", "current_date"),
+    "TIMETZ": ("get_current_time",),
+    "TIME": ("current_localtime",),
+}
 # These are raised before any row is read.
 _ABOUT_THE_QUERY = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException)
 
@@ -27,11 +34,7 @@ def main() -> None:
     for name, file in job["views"].items():
         rows = parquet_relation([Path(file)])
         con.execute(f"CREATE OR REPLACE VIEW {quote_name(name)} AS FROM {rows}")
-    now = f"TIMESTAMPTZ {quote_text(job['now'])}"
-    for name in ("now", "get_current_timestamp", "transaction_timestamp"):
-        con.execute(f"CREATE MACRO {name}() AS {now}")
-    for name in ("today", "current_date"):
-        con.execute(f"CREATE MACRO {quote_name(name)}() AS CAST({now} AS DATE)")
+    _set_clock(con, job["now"])
     lock_down(con, list(job["views"].values()))
     for query in job["queries"]:
         timer = Timer(job["seconds"], os._exit, [TIMED_OUT])
@@ -42,7 +45,17 @@ def main() -> None:
         print(json.dumps(vars(answer)), flush=True)
 
 
-def _answer(con: duckdb.DuckDBPyConnection, query: str) -> Answer:
+def _set_clock(con: Connection, moment: str) -> None:
+    """Macros hide the functions that read the real clock."""
+    now = f"CAST(TIMESTAMPTZ {quote_text(moment)} AS TIMESTAMP)"  # the connection is in UTC
+    for type, names in _CLOCKS.items():
+        for name in names:
+            con.execute(f"CREATE MACRO {quote_name(name)}() AS CAST({now} AS {type})")
+    age = "system.main.age"
+    con.execute(f"CREATE MACRO age(a) AS {age}(today()::TIMESTAMP, a), (a, b) AS {age}(a, b)")
+
+
+def _answer(con: Connection, query: str) -> Answer:
     try:
         result = con.sql(query)
         rows = result.limit(2).project("CAST(#1 AS VARCHAR)").fetchall()

@@ -49,10 +49,10 @@ class Scan:
     def close(self) -> None:
         self._con.execute(f"DROP TABLE {_FAULTS}")
 
-    def marked(self) -> list[RowRule]:
-        """The rules that the scan itself found values against."""
+    def found_misfits(self) -> bool:
+        """Whether any value is not of its column's type."""
         indexes = self._con.sql(f"SELECT DISTINCT rule FROM {_FAULTS}").fetchall()
-        return [self._rules[index] for (index,) in indexes]
+        return any(self._rules[index].name == "type" for (index,) in indexes)
 
     def broken(self) -> dict[RowRule, Tally]:
         """What each broken rule found."""

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,17 +57,22 @@ def _judge_rows(
     own = [rule for rule in rules if isinstance(rule, RowRule) and rule.applies_to(batch)]
     try:
         with scratch_folder(con) as folder, closing(Scan(con, named, own, folder)) as scan:
-            if not (batch.settle and any(rule.name == "type" for rule in scan.marked())):
-                broken = scan.broken()
-                if bad_rows and (blocking := refusing(broken)):
-                    scan.save_bad_rows(blocking, bad_rows)
-                judge = partial(judge_rows, table, batch=batch, rows=scan.rows)
-                return batch, scan.rows, {rule: judge(rule, each) for rule, each in broken.items()}
+            if batch.settle is None or not scan.found_misfits():
+                return batch, scan.rows, _violations(scan, table, batch, bad_rows)
     except UNSCANNABLE:
         if batch.settle is None:
             raise
     assert batch.settle is not None
     return _judge_rows(con, table, batch.settle(), rules, bad_rows)
+
+
+def _violations(
+    scan: Scan, table: Table, batch: Batch, bad_rows: Path | None
+) -> dict[Rule, Violation]:
+    broken = scan.broken()
+    if bad_rows and (blocking := refusing(broken)):
+        scan.save_bad_rows(blocking, bad_rows)
+    return {rule: judge_rows(table, rule, each, batch, scan.rows) for rule, each in broken.items()}
 
 
 def report_on(

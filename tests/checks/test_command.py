@@ -89,6 +89,12 @@ def test_bad_rows_carry_their_reasons_and_no_formula(check, folder):
     assert not file.exists()
 
 
+def test_bad_rows_are_in_the_files_order_whatever_the_columns_are_called(check, folder):
+    check("pos\nz\na\n", "--bad-rows", "bad.csv", columns="{name: pos, enum: [{value: m}]}")
+    rows = csv.DictReader((folder / "bad.csv").read_text().splitlines())
+    assert [(row["pos"], row["_row"]) for row in rows] == [("z", "1"), ("a", "2")]
+
+
 def test_bad_rows_in_parquet_are_as_they_arrived(check):
     check("id,status\n1,=1+1\n", "--bad-rows", "bad.parquet")
     assert duckdb.sql("SELECT status, _row FROM 'bad.parquet'").fetchall() == [("=1+1", 1)]

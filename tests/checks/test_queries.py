@@ -40,6 +40,9 @@ def test_a_query_reads_the_typed_batch_by_any_of_its_names():
             "SELECT day(current_date) = 2 AND hour(now()) + hour(current_timestamp) = 18",
             True,
         ),
+        ("SELECT localtimestamp || ' ' || localtime", "2026-03-02 09:00:00 09:00:00"),
+        ("SELECT current_time::VARCHAR", "09:00:00+00"),
+        ("SELECT day(age(TIMESTAMP '2026-02-28')) + year(age(now(), now()))", 2),
     ]
     assert messages(*rules) == [None] * len(rules)
 
