@@ -11,7 +11,7 @@ from benchmarks.measure import DMESH, Command, compare, print_measurements, prin
 
 SIZES = (100, 1_000)
 COLUMNS = ("id", "status", "cents")
-CHECKS = (*COLUMNS, "table", "sla_latency")
+CHECKS = (*COLUMNS, "table", "sla_latency", "caveats")
 PER_DOMAIN = 10  # half read a file on a schedule, and half are derived from those
 
 CONTRACT = """\

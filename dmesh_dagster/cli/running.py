@@ -8,6 +8,7 @@ from typing import Any
 
 from rich.text import Text
 
+from dmesh_dagster.alerts.incidents import get_incident
 from dmesh_dagster.alerts.monitor import after_run
 from dmesh_dagster.checks.render import describe, printable
 from dmesh_dagster.checks.report import Report
@@ -16,7 +17,7 @@ from dmesh_dagster.defs.assets import Steps
 from dmesh_dagster.defs.launch import materialize
 from dmesh_dagster.errors import location
 from dmesh_dagster.mesh.graph import downstream
-from dmesh_dagster.phrases import count_of
+from dmesh_dagster.phrases import count_of, listed
 from dmesh_dagster.pipeline.observed import NOTICE, Look
 from dmesh_dagster.pipeline.outcome import Outcome, Result
 from dmesh_dagster.pipeline.sla.verdicts import show_time
@@ -117,23 +118,26 @@ def _lines(ws: Workspace, ran: Ran) -> Iterator[Line]:
         yield f"✗ {key} was not published", "bold red"
         details += _aftermath(ws, ran)
     if ran.incident:
-        still = "" if ran.is_broken else "It has an open incident. "
-        details.append(f"{still}Next: dmesh incidents show {ran.incident}")
+        if not ran.is_broken:  # so nothing above gives the reason
+            with ws.state.connect() as connection:
+                incident = get_incident(connection, ran.incident)
+            details += [f"Open incident: {incident.headline}.", *incident.details[:1]]
+        details.append(f"Next: dmesh incidents show {ran.incident}")
     yield from ((f"  {line}", "") for line in details)
 
 
 def _aftermath(ws: Workspace, ran: Ran) -> Iterator[str]:
     key, version = ran.table, ws.version(ran.table)
     owned = ws.served().get(key) or ws.mesh.unregistered.get(key)
-    waiting = {key}
+    waiting: list[str] = []  # in running order, as in the alert
     for other in downstream(ws.mesh, key):
-        if not waiting.isdisjoint(ws.mesh.products[other].inputs):
-            waiting.add(other)
+        if not {key, *waiting}.isdisjoint(ws.mesh.products[other].inputs):
+            waiting.append(other)
     facts = [
         f"Still serving: the version of {show_time(version.published_at)}."
         if version
         else "No version is served yet.",
-        f"Held back: {', '.join(sorted(waiting - {key}))}." if len(waiting) > 1 else "",
+        f"Held back: {listed(waiting)}." if waiting else "",
         f"Owner: {owned.team}." if owned and owned.team else "",
     ]
     yield "  ".join(filter(None, facts))

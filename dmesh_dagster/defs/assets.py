@@ -10,7 +10,9 @@ from dagster_duckdb import DuckDBResource
 
 from dmesh_dagster.checks.render import describe
 from dmesh_dagster.defs.automation import condition_of
+from dmesh_dagster.defs.caveats import caveats_spec, current_caveats
 from dmesh_dagster.defs.names import asset_key, step_name
+from dmesh_dagster.defs.records import mark_if_one_process
 from dmesh_dagster.defs.results import check_results, check_specs, selected
 from dmesh_dagster.defs.slas import sla_check_specs, sla_result
 from dmesh_dagster.defs.specs import (
@@ -51,20 +53,17 @@ class Steps:
             )
         else:
             spec = unregistered_spec(self.ws.mesh, key, product)
-        checks = []
-        if product:
-            checks = check_specs(spec.key, product.contract, product.table)
-            checks += sla_check_specs(product)
 
         @dg.multi_asset(
             name=step_name(key),
             specs=[spec],
-            check_specs=checks,
+            check_specs=product_checks(product) if product else [],
             can_subset=True,
             required_resource_keys={DUCKDB},
             op_tags={"dagster/priority": -position},  # a relationship's target goes first
         )
         def step(context: dg.AssetExecutionContext) -> Iterator[Event]:
+            mark_if_one_process(self.ws, context.op_execution_context)
             steps = replace(self, ws=_with_engine(self.ws, getattr(context.resources, DUCKDB)))
             if context.selected_asset_keys:
                 yield from steps._publish(context, key, product)
@@ -92,6 +91,9 @@ class Steps:
         )
         self.on_end(key, outcome)
         results = self.sla_results(key, reconcile=False)
+        if product:
+            published = outcome.result is Result.PUBLISHED
+            results.append(current_caveats(self.ws, product, published=published))
         if product and outcome.report:
             results += check_results(
                 asset_key(key), product.contract, product.table, outcome.report
@@ -99,6 +101,8 @@ class Steps:
         results = selected(context, results)
         version = self.ws.version(key)
         if product and version and outcome.result is Result.PUBLISHED:
+            if outcome.error:  # after the commit, so the version stands
+                context.log.warning(outcome.error)
             lineage = column_lineage(product)
             yield dg.MaterializeResult(
                 asset_key=asset_key(key),
@@ -122,7 +126,8 @@ class Steps:
     def _recheck(self, context: dg.AssetExecutionContext, product: Product) -> Iterator[Event]:
         from dmesh_dagster.pipeline.recheck import recheck
 
-        yield from selected(context, self.sla_results(product.key, reconcile=True))
+        slas = self.sla_results(product.key, reconcile=True)
+        yield from selected(context, [*slas, current_caveats(self.ws, product)])
         try:
             report = recheck(self.ws, product.key, self.clock())
         except DmeshError as error:
@@ -139,6 +144,11 @@ class Steps:
 
     def clock(self) -> datetime:
         return self.now or datetime.now(UTC)
+
+
+def product_checks(product: Product) -> list[dg.AssetCheckSpec]:
+    rules = check_specs(asset_key(product.key), product.contract, product.table)
+    return [*rules, *sla_check_specs(product), caveats_spec(product)]
 
 
 def default_duckdb() -> DuckDBResource:

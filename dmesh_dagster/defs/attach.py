@@ -11,6 +11,7 @@ from typing import Any
 import dagster as dg
 
 import dmesh_dagster
+from dmesh_dagster.checks.assignment import choose_table
 from dmesh_dagster.checks.render import describe
 from dmesh_dagster.checks.report import Report
 from dmesh_dagster.contracts.findings import Severity
@@ -107,8 +108,6 @@ def with_contract(
 
 
 def _load(path: FilePath, table: str | None) -> tuple[Contract, Table]:
-    from dmesh_dagster.checks.standalone import choose_table  # pandas, which a mesh can do without
-
     contract = dmesh_dagster.load_contract(path)
     return contract, choose_table(contract, table)
 

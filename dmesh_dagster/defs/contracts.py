@@ -92,7 +92,7 @@ def column_schema(table: Table) -> dg.TableSchema:
             f"({', '.join(link.columns)}) in {link.target_table} ({', '.join(link.target_columns)})"
             for link in table.relationships
         ),
-        *(summarise_quality(rule) for rule in table.quality if rule.metric),
+        *(rule.description or summarise_quality(rule) for rule in table.quality if rule.metric),
     ]
     return dg.TableSchema(
         [_column(column, table) for column in table.columns], dg.TableConstraints(constraints)
@@ -100,10 +100,12 @@ def column_schema(table: Table) -> dg.TableSchema:
 
 
 def _column(column: Column, table: Table) -> dg.TableColumn:
-    unspoken = replace(column, required=False, unique=False, enum=None)  # these show otherwise
+    # A sensitive column's allowed values are only counted.
+    listed = None if column.sensitive else column.enum
+    unspoken = replace(column, required=False, unique=False, enum=None if listed else column.enum)
     other = [
         *(["primary key"] if column.name in table.primary_key else []),
-        *([f"one of {', '.join(map(str, column.enum.values))}"] if column.enum else []),
+        *([f"one of {', '.join(map(str, listed.values))}"] if listed else []),
         *column_rules(unspoken),
     ]
     return dg.TableColumn(

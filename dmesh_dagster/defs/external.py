@@ -6,10 +6,11 @@ from typing import Any
 import dagster as dg
 
 from dmesh_dagster.checks.render import describe
-from dmesh_dagster.defs.assets import Steps
+from dmesh_dagster.defs.assets import Steps, product_checks
+from dmesh_dagster.defs.caveats import current_caveats
 from dmesh_dagster.defs.names import step_name
-from dmesh_dagster.defs.results import check_results, check_specs, selected
-from dmesh_dagster.defs.slas import sla_check_specs
+from dmesh_dagster.defs.records import mark_if_one_process
+from dmesh_dagster.defs.results import check_results, selected
 from dmesh_dagster.defs.specs import product_spec
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.observed import NOTICE, look
@@ -32,15 +33,15 @@ def external_definitions(
     contract, table = product.contract, product.table
 
     @dg.multi_asset_check(
-        name=step_name(product.key),
-        specs=[*check_specs(spec.key, contract, table), *sla_check_specs(product)],
-        can_subset=True,
+        name=step_name(product.key), specs=product_checks(product), can_subset=True
     )
     def step(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        mark_if_one_process(steps.ws, context.op_execution_context)
         steps.on_progress(product.key, "checking")
         seen = look(steps.ws, product.key, steps.clock(), context.run.run_id, context.log.info)
         steps.on_end(product.key, seen)
-        yield from selected(context, steps.sla_results(product.key, reconcile=False))
+        slas = steps.sla_results(product.key, reconcile=False)
+        yield from selected(context, [*slas, current_caveats(steps.ws, product)])
         if seen.report is None:
             raise dg.Failure(seen.error, allow_retries=False)
         facts: dict[str, Any] = {

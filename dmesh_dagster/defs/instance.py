@@ -1,12 +1,14 @@
 """The Dagster instance that `run` and `dev` share, so that each sees the other's runs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
 from filelock import FileLock
+
+from dmesh_dagster.phrases import listed
 
 _SETTINGS = """\
 # Written once by dmesh; edit it freely.
@@ -15,6 +17,9 @@ telemetry:
 concurrency:
   runs:
     max_concurrent_runs: 4
+run_monitoring:
+  enabled: true
+  max_runtime_seconds: 21600
 retention:
   sensor:
     purge_after_days: 7
@@ -53,18 +58,16 @@ def open_instance(home: Path) -> Iterator[dg.DagsterInstance]:
         yield instance
 
 
-def daemon_faults(home: Path) -> list[str]:
-    """Why schedules or sensors would not run now, each with its fix."""
+def daemon_faults(home: Path, schedules: Collection[str]) -> list[str]:
+    """Why these schedules, or dmesh's own, would not run now, each with its fix."""
     with open_instance(home) as instance:
-        silent = [name for name, each in instance.get_daemon_statuses().items() if not each.healthy]
-        stopped = [
-            state.instigator_name
-            for state in instance.all_instigator_state()
-            if state.instigator_name.startswith("dmesh_") and not state.is_running
+        is_running = all(each.healthy for each in instance.get_daemon_statuses().values())
+        off = [
+            each.instigator_name for each in instance.all_instigator_state() if not each.is_running
         ]
-    faults = [
-        f"The sensor {name} is off. Start it on Dagster's Automation page." for name in stopped
-    ]
-    if silent:
+    faults = []
+    if not is_running:
         faults.append("Dagster's daemon is not running. Start `dmesh dev`, or dagster-daemon.")
+    if own := sorted(name for name in off if name in schedules or name.startswith("dmesh_")):
+        faults.append(f"Switched off: {listed(own)}. Start each on Dagster's Automation page.")
     return faults

@@ -9,7 +9,7 @@ import dagster as dg
 from dmesh_dagster.defs.assets import DUCKDB, Steps, default_duckdb
 from dmesh_dagster.defs.external import definitions_of
 from dmesh_dagster.defs.instance import open_instance
-from dmesh_dagster.defs.records import alive, reconcile
+from dmesh_dagster.defs.records import mark_running, reconcile
 from dmesh_dagster.defs.specs import partitions_of
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.listing import listed_products
@@ -69,7 +69,7 @@ def _execute(
     ).resolve_job_def("dmesh_run")
     with open_instance(steps.ws.home) as instance:
         reconcile(steps.ws, instance, steps.clock(), products)
-        with alive(steps.ws, run_id):
-            job.execute_in_process(
-                _QUIET, instance, partition_key=partition, raise_on_error=False, run_id=run_id
-            )
+        mark_running(steps.ws.home, run_id)
+        job.execute_in_process(
+            _QUIET, instance, partition_key=partition, raise_on_error=False, run_id=run_id
+        )

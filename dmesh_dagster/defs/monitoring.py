@@ -1,6 +1,5 @@
 """The monitor in Dagster: a sensor that runs it, and an asset that shows whether it works."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -9,15 +8,17 @@ from typing import Any
 
 import dagster as dg
 
+from dmesh_dagster.alerts.incidents import incidents_by_table
 from dmesh_dagster.alerts.monitor import Pass, monitor_pass
 from dmesh_dagster.alerts.reach import unreached
 from dmesh_dagster.alerts.revision import commit_of
-from dmesh_dagster.alerts.status import incidents_by_table
 from dmesh_dagster.contracts.findings import Severity
-from dmesh_dagster.defs.names import as_text, asset_key
+from dmesh_dagster.defs.caveats import caveats_result
+from dmesh_dagster.defs.names import as_text
 from dmesh_dagster.defs.records import reconcile
 from dmesh_dagster.defs.slas import sla_result
 from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.versions import digest
 
 MONITOR = dg.AssetKey(["dmesh", "monitor"])
 _CHECKS = {
@@ -29,7 +30,7 @@ _CHECKS = {
 _MOST_EVENTS = 300  # a tick; the rest follow in the next
 _MOST_LISTED = 20
 
-Event = dg.AssetCheckEvaluation | dg.AssetObservation
+Event = dg.AssetCheckEvaluation | dg.AssetMaterialization
 
 
 def monitor_asset(root: Path) -> dg.AssetsDefinition:
@@ -60,11 +61,11 @@ def monitor_sensor(root: Path) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def monitor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        ws, done = _one_pass(root, context.instance)
+        ws, done = _one_pass(root, context.instance, hurry=True)  # a tick has 60 s
         # The cursor only spares Dagster repeats: losing it loses no incident and sends no alert.
         shown: dict[str, str] = json.loads(context.cursor or "{}")
         current, events = {}, list[Event]()
-        for subject, state, event in _states(ws, done, shown):
+        for subject, state, event in _states(ws, done):
             if shown.get(subject) != state and len(events) < _MOST_EVENTS:
                 events.append(event)
                 shown[subject] = state
@@ -80,14 +81,16 @@ def monitor_sensor(root: Path) -> dg.SensorDefinition:
     return monitor
 
 
-def _one_pass(root: Path, instance: dg.DagsterInstance) -> tuple[Workspace, Pass]:
+def _one_pass(
+    root: Path, instance: dg.DagsterInstance, *, hurry: bool = False
+) -> tuple[Workspace, Pass]:
     """Opens the mesh anew, as the code location may be older than the files."""
     now = datetime.now(UTC)
     ws = Workspace.open(root, now)
     try:
         reconcile(ws, instance, now)
     finally:  # a fault in Dagster's storage fails the tick, but silences no alert
-        done = monitor_pass(ws, now)
+        done = monitor_pass(ws, now, hurry=hurry)
     return ws, done
 
 
@@ -115,23 +118,29 @@ def _own_results(ws: Workspace, done: Pass) -> list[dg.AssetCheckResult]:
     ]
 
 
-def _states(ws: Workspace, done: Pass, shown: dict[str, str]) -> Iterator[tuple[str, str, Event]]:
+def _states(ws: Workspace, done: Pass) -> Iterator[tuple[str, str, Event]]:
     """What Dagster should show: a subject, a digest of its state, and the event that says it."""
+    now, facts = datetime.now(UTC), {"open incidents": len(done.open)}
+    # Dagster shows no check that is older than its asset, so each repeats with it.
+    sign_of_life = now.date(), now.hour, facts
+    yield (
+        _digest(MONITOR.path),
+        _digest(sign_of_life),
+        dg.AssetMaterialization(MONITOR, metadata=facts),
+    )
     for result in _own_results(ws, done):
-        yield _digest(result.check_name), _digest(result.description), _evaluation(result)
+        state = sign_of_life, result.description
+        yield _digest(result.check_name), _digest(state), _evaluation(result)
     touching, versions = incidents_by_table(done.open), ws.versions()
-    for key in ws.served():
-        incidents = [f"{each.id}: {each.headline}" for each in touching[key]]
-        facts = {"open incidents": "; ".join(incidents) or "none"}
-        if key in versions:
-            facts |= {mark.upper(): why for mark, why in versions[key].marks.items()}
-        if incidents or len(facts) > 1 or _digest(key) in shown:
-            yield _digest(key), _digest(facts), dg.AssetObservation(asset_key(key), metadata=facts)
-    today = datetime.now(UTC).date()
+    for key, product in ws.served().items():
+        version = versions.get(key)
+        result = caveats_result(product, version, touching[key])
+        news = result.description, version and version.number
+        yield _digest(key), _digest(news), _evaluation(result)
     for each in done.measurements:
         yield (
             _digest(each.key),
-            _digest((each.verdict.state, each.basis, today)),
+            _digest((each.verdict.state, each.basis, now.date())),
             _evaluation(sla_result(each)),
         )
 
@@ -148,4 +157,4 @@ def _evaluation(result: dg.AssetCheckResult) -> dg.AssetCheckEvaluation:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:10]
+    return digest(repr(value), 10)

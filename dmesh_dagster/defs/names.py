@@ -5,6 +5,8 @@ import re
 import dagster as dg
 
 from dmesh_dagster.catalog.addresses import asset_path, safe_name
+from dmesh_dagster.checks.groups import check_groups
+from dmesh_dagster.mesh.model import Product
 
 # An underscore inside a word is not emphasis, and escaping it would spoil every column name.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~#]|&(?=\w+;)|(?<![^\W_])_|_(?![^\W_])")
@@ -16,6 +18,14 @@ def asset_key(table: str) -> dg.AssetKey:
 
 def step_name(table: str) -> str:
     return "__".join(safe_name(part) for part in table.split(".", 1))
+
+
+def check_name(product: Product, name: str) -> str:
+    """For a check of dmesh's own, which gives way to a column or a rule of the same name."""
+    taken = {group.name for group in check_groups(product.contract, product.table)}
+    while name in taken:
+        name += "_"
+    return name
 
 
 def as_text(text: str) -> str:

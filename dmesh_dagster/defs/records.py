@@ -1,8 +1,10 @@
 """Makes Dagster's record agree with the tables, after a crash or a change made outside a run."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from pathlib import Path
 
 import dagster as dg
 from filelock import FileLock, Timeout
@@ -14,18 +16,27 @@ from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state import attempts
 
 _SEEN = "dmesh/failure-seen"
+_IN_PROCESS = ("in_process", "execute_in_process_executor")  # names of executors
 _RECENT = timedelta(days=2)
 
 
-@contextmanager
-def alive(ws: Workspace, run_id: str) -> Iterator[None]:
-    """Marks a run in this process. If its file outlives the lock, the process died."""
-    file = ws.home / "running" / run_id
-    with FileLock(file.with_suffix(".lock")):
-        file.touch()
-        yield
-        file.unlink()
-    file.with_suffix(".lock").unlink(missing_ok=True)
+@lru_cache(maxsize=32)  # which keeps the lock until this process ends, or has long moved on
+def mark_running(home: Path, run_id: str) -> FileLock:
+    """Dagster cannot tell that a run's process was killed, and would keep its place in the queue.
+
+    A marked run that is unfinished when its lock is free has died.
+    """
+    file = home / "running" / run_id
+    lock = FileLock(file.with_suffix(".lock"), thread_local=False)
+    lock.acquire()
+    file.touch()
+    return lock
+
+
+def mark_if_one_process(ws: Workspace, context: dg.OpExecutionContext) -> None:
+    """Under any other executor, a step's process ends while its run goes on."""
+    if context.job_def.executor_def.name in _IN_PROCESS:
+        mark_running(ws.home, context.run.run_id)
 
 
 def reconcile(
@@ -43,7 +54,7 @@ def _end_dead_runs(ws: Workspace, instance: dg.DagsterInstance) -> None:
         with suppress(Timeout), FileLock(file.with_suffix(".lock"), timeout=0):
             run = instance.get_run_by_id(file.name)
             if run and not run.is_finished:
-                instance.report_run_failed(run, "The `dmesh run` process died.")
+                instance.report_run_failed(run, "The process of this run died.")
             file.unlink(missing_ok=True)
             file.with_suffix(".lock").unlink(missing_ok=True)
 

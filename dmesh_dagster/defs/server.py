@@ -19,6 +19,9 @@ _LOOPBACK = "127.0.0.1"
 _START_SECONDS = 300
 _STOP_SECONDS = 20
 _MESH_FILES = {".yaml", ".yml", ".sql", ".py"}
+_RELOAD = """mutation { reloadRepositoryLocation(repositoryLocationName: "dmesh") {
+  ... on WorkspaceLocationEntry { locationOrLoadError { __typename } }
+} }"""
 
 Processes = dict[str, subprocess.Popen[bytes]]
 
@@ -141,15 +144,17 @@ def _stamps(root: Path) -> dict[Path, int]:
 
 
 def _reload(url: str) -> str:
-    query = 'mutation { reloadRepositoryLocation(repositoryLocationName: "dmesh") { __typename } }'
     request = urllib.request.Request(
         f"{url}/graphql",
-        data=json.dumps({"query": query}).encode(),
+        data=json.dumps({"query": _RELOAD}).encode(),
         headers={"Content-Type": "application/json"},
     )
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        direct.open(request, timeout=_START_SECONDS).close()
+        with direct.open(request, timeout=_START_SECONDS) as response:
+            reloaded = json.load(response)["data"]["reloadRepositoryLocation"]
     except OSError as error:
         return f"The mesh changed, but the UI did not reload it: {error}."
+    if (reloaded.get("locationOrLoadError") or {}).get("__typename") != "RepositoryLocation":
+        return "The mesh changed and no longer loads, so nothing runs. `dmesh lint` says why."
     return "The mesh changed, and the UI reloaded it."

@@ -3,8 +3,7 @@
 import dagster as dg
 
 from dmesh_dagster.catalog.addresses import safe_name
-from dmesh_dagster.checks.groups import check_groups
-from dmesh_dagster.defs.names import as_text, asset_key
+from dmesh_dagster.defs.names import as_text, asset_key, check_name
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.mesh.promises import Promise, promises
 from dmesh_dagster.pipeline.sla.measure import Measurement
@@ -12,11 +11,7 @@ from dmesh_dagster.pipeline.sla.verdicts import SlaState, show_time
 
 
 def sla_check_name(product: Product, promise: Promise) -> str:
-    taken = {group.name for group in check_groups(product.contract, product.table)}
-    name = f"sla_{safe_name(promise.name)}"
-    while name in taken:
-        name += "_"
-    return name
+    return check_name(product, f"sla_{safe_name(promise.name)}")
 
 
 def sla_check_specs(product: Product) -> list[dg.AssetCheckSpec]:

@@ -8,6 +8,7 @@ import dagster as dg
 
 from dmesh_dagster.catalog.addresses import site_folder
 from dmesh_dagster.defs.names import asset_key
+from dmesh_dagster.defs.records import mark_if_one_process
 from dmesh_dagster.defs.specs import partitions_of
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.pipeline.workspace import Workspace
@@ -49,7 +50,10 @@ def _maintain(ws: Workspace, now: datetime) -> list[str]:
     """Compacts tables, expires old versions, and deletes files that nothing uses."""
     from dmesh_dagster.pipeline.operations.maintenance import maintain
 
-    return maintain(ws, now)
+    steps = maintain(ws, now)
+    if not all(step.passed for step in steps):
+        raise DmeshError("\n".join(["Maintenance did not finish.", *map(str, steps)]))
+    return [str(step) for step in steps]
 
 
 def _write_catalog(ws: Workspace, now: datetime) -> list[str]:
@@ -65,6 +69,7 @@ def _scheduled(
 ) -> dg.ScheduleDefinition:
     @dg.op(name=f"{name}_step")
     def step(context: dg.OpExecutionContext) -> None:
+        mark_if_one_process(ws, context)
         try:
             for line in work(ws, datetime.now(UTC)):
                 context.log.info(line)

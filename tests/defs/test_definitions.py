@@ -73,6 +73,16 @@ def test_the_asset_shows_its_contract(folder):
     assert found[FINANCE].automation_condition and not spec.automation_condition
 
 
+def test_a_sensitive_column_counts_its_allowed_values(folder):
+    mesh = empty_mesh(folder)
+    faith = column("faith", classification="pii", enum=[{"value": "DRUID"}, {"value": "JEDI"}])
+    mesh.product("hr.staff_v1", [faith], csv="faith\n")
+    (shown,) = (
+        specs(mesh)[dg.AssetKey(["hr", "staff_v1"])].metadata["dagster/column_schema"].columns
+    )
+    assert shown.constraints.other == ["one of 2 values"]
+
+
 def test_a_draft_is_not_served(folder):
     mesh = billing_mesh(folder)
     mesh.product("billing.plans_v1", [column("name")], csv="name\na\n", status="draft")
@@ -151,13 +161,13 @@ def test_a_partitioned_schedule_leaves_no_period_out(folder, cron, tick, periods
 
 def test_names_that_dagster_refuses_still_load(folder):
     mesh = empty_mesh(folder)
-    names = ["x.y", "x_y", "Größe in m²", "日付", "sla_latency", "table", "context"]
+    names = ["x.y", "x_y", "Größe in m²", "日付", "sla_latency", "caveats", "table", "context"]
     mesh.product("sales-emea.orders_v1", [column(name) for name in names], csv="")
 
     defs = mesh_definitions(mesh.root)
 
     dg.Definitions.validate_loadable(defs)
-    assert len(defs.assets[0].check_keys) == len(names) + 2
+    assert len(defs.assets[0].check_keys) == len(names) + 3
     assert safe_name("x.y") != safe_name("x_y") == "x_y"
 
 

@@ -1,8 +1,14 @@
+import subprocess
+import sys
+from datetime import UTC, datetime
+
 import dagster as dg
 import pytest
 
 from dmesh_dagster.defs import mesh_definitions
+from dmesh_dagster.defs.caveats import caveats_result
 from dmesh_dagster.defs.instance import open_instance
+from dmesh_dagster.storage.versions import Version
 from tests.support.meshes import (
     MRR,
     MRR_SQL,
@@ -33,6 +39,11 @@ def outcomes(ran):
 def tick(mesh, instance, cursor=None):
     sensor = mesh_definitions(mesh.root).resolve_sensor_def("dmesh_monitor")
     return sensor(dg.build_sensor_context(instance=instance, cursor=cursor))
+
+
+def evaluations(result):
+    found = (each for each in result.asset_events if isinstance(each, dg.AssetCheckEvaluation))
+    return {(each.asset_key.path[0], each.check_name): each for each in found}
 
 
 def test_a_refusal_says_what_is_wrong_and_what_is_still_served(mesh, dmesh, instance):
@@ -107,10 +118,11 @@ def test_the_sensor_reports_a_rollback_and_repeats_nothing(mesh, dmesh, instance
         20,
         10,
     ]
-    shown = {(each.asset_key.path[0], each.check_name): each.passed for each in first.asset_events}
+    shown = {name: each.passed for name, each in evaluations(first).items()}
+    assert first.asset_events[0].asset_key == dg.AssetKey(["dmesh", "monitor"])
     assert shown["billing", "sla_latency"] and not shown["finance", "sla_latency"]
     assert shown["dmesh", "alerts_delivered"] and not shown["dmesh", "everyone_reachable"]
-    assert not second.asset_events
+    assert not second.asset_events or datetime.now(UTC).minute == 0  # they repeat each hour
 
 
 def test_a_run_that_died_before_its_load_opens_an_incident(mesh, dmesh, instance, folder):
@@ -125,12 +137,59 @@ def test_a_run_that_died_before_its_load_opens_an_incident(mesh, dmesh, instance
     assert instance.get_run_by_id(run.run_id).status is dg.DagsterRunStatus.FAILURE
     incidents = dmesh("incidents", "--format", "json").json["incidents"]
     assert [each["table"] for each in incidents] == [SUBSCRIPTIONS]
-    (observed,) = [
-        each
-        for each in result.asset_events
-        if isinstance(each, dg.AssetObservation) and each.asset_key == BILLING
-    ]
-    assert observed.metadata["open incidents"].value.startswith("1: ")
+    caveats = evaluations(result)["billing", "caveats"]
+    assert not caveats.passed and caveats.description.startswith(f"Incident 1: {SUBSCRIPTIONS} ")
+
+
+@pytest.mark.slow
+def test_a_scheduled_run_that_is_killed_gives_up_its_place(mesh, instance, folder):
+    script = """
+import os, dagster as dg
+from dmesh_dagster.defs import mesh_definitions
+from dmesh_dagster.pipeline import publish
+publish.publish = lambda *_, **__: os._exit(9)
+job = mesh_definitions().resolve_job_def("billing_schedule_job")
+job.execute_in_process(instance=dg.DagsterInstance.from_config(".dmesh/dagster"))
+"""
+    mesh.configure(SUBSCRIPTIONS, schedule="0 * * * *")
+    assert subprocess.run([sys.executable, "-c", script], cwd=folder).returncode == 9
+    assert [run.is_finished for run in instance.get_runs()] == [False]
+
+    tick(mesh, instance)
+
+    assert [run.status for run in instance.get_runs()] == [dg.DagsterRunStatus.FAILURE]
+
+
+def test_an_open_incident_is_explained_and_keeps_the_asset_from_green(mesh, dmesh, instance):
+    def caveats():
+        key = dg.AssetCheckKey(BILLING, "caveats")
+        return instance.get_latest_asset_check_evaluation_record(key).evaluation
+
+    mesh.subscriptions(1, grace=1)
+    dmesh("run", SUBSCRIPTIONS)
+    mesh.subscriptions(1)
+    assert (
+        dmesh("incidents", "open", SUBSCRIPTIONS, "March is doubled", "--as", "finance").code == 0
+    )
+
+    ran = dmesh("run", SUBSCRIPTIONS)
+
+    assert ran.code == 0 and f"Open incident: {SUBSCRIPTIONS} " in ran.out
+    assert "March is doubled" in ran.out
+    assert not caveats().passed and caveats().description.startswith("Incident 2: ")
+
+
+def test_a_mark_is_a_warning(mesh):
+    version = Version.model_construct(marks={"provisional": "Its bridge maps 73%."})
+    result = caveats_result(mesh.open().products[MRR], version, [])
+    assert (result.passed, result.severity) == (False, dg.AssetCheckSeverity.WARN)
+    assert result.description == "Provisional: Its bridge maps 73%."
+
+
+def test_dev_does_not_start_on_a_mesh_that_does_not_open(mesh, dmesh):
+    mesh.update("mesh.yaml", nme="acme")
+    ran = dmesh("dev")
+    assert ran.code == 2 and "Did you mean 'name'?" in ran.err
 
 
 def test_an_observed_table_is_an_external_asset_with_scheduled_checks(mesh, dmesh, instance):
@@ -151,4 +210,4 @@ def test_an_observed_table_is_an_external_asset_with_scheduled_checks(mesh, dmes
     failed = [
         each.check_name for each in scheduled.get_asset_check_evaluations() if not each.passed
     ]
-    assert failed == ["status"]
+    assert failed == ["caveats", "status"]

@@ -29,5 +29,8 @@ def test_the_ui_shows_the_contract_and_the_refused_value(folder, dmesh):
         expect(page.get_by_role("cell", name="GRACE_PERIOD", exact=True)).to_be_visible()
         page.screenshot(path=folder / "refusal.png")
 
+        page.goto(f"{url}/assets/analytics/cohorts_v1?view=checks&checkDetail=caveats")
+        shows("Provisional: ")
+
         page.goto(f"{url}/runs")
         shows("dmesh_run")

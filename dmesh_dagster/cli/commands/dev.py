@@ -1,3 +1,6 @@
+"""`dmesh dev`: Dagster's UI and daemon, on one machine."""
+
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -14,7 +17,9 @@ def command(
 ) -> None:
     """Start the Dagster UI, with the daemon that runs schedules and alerts."""
     from dmesh_dagster.defs.server import serve
-    from dmesh_dagster.mesh.locate import find_root, home_of
+    from dmesh_dagster.mesh.locate import find_root
+    from dmesh_dagster.pipeline.workspace import Workspace
 
-    root = find_root(mesh)
-    serve(root, home_of(root), host=host, port=port, say=typer.echo)
+    # Dagster would start on a mesh that does not open, and show the cause only as a traceback.
+    ws = Workspace.open(find_root(mesh), datetime.now(UTC))
+    serve(ws.mesh.root, ws.home, host=host, port=port, say=typer.echo)

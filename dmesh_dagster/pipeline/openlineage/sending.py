@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -11,8 +10,8 @@ from sqlalchemy import Connection, Row, func, select
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Mesh, Product
 from dmesh_dagster.mesh.settings.base import expand
+from dmesh_dagster.phrases import count_of
 from dmesh_dagster.pipeline.workspace import Workspace
-from dmesh_dagster.storage.locks import Busy
 from dmesh_dagster.storage.state.attempts import attempts
 from dmesh_dagster.storage.state.lineage import lineage_queue
 from dmesh_dagster.storage.state.monitoring import last_mark, mark
@@ -33,25 +32,22 @@ def lineage_backlog(connection: Connection, mesh: Mesh) -> tuple[int, str | None
     _, fault = last_mark(connection, _MARK)
     if not (waiting and fault and wants_lineage(mesh)):
         return waiting, None
-    return (
-        waiting,
-        f"OpenLineage events are waiting ({waiting:,} runs), and will be retried. {fault}",
-    )
+    runs = count_of(waiting, "run")
+    return waiting, f"OpenLineage events are waiting ({runs}), and will be retried. {fault}"
 
 
 def send_lineage(ws: Workspace, now: datetime) -> None:
     if not wants_lineage(ws.mesh):
         return
-    with suppress(Busy), ws.locks.hold(_MARK, seconds=0):
-        # One that the collector keeps refusing goes last, so it holds up no other.
-        queued = select(attempts).join(lineage_queue).order_by(lineage_queue.c.tries, attempts.c.id)
-        with ws.state.connect() as connection:
-            tried_at, fault = last_mark(connection, _MARK)
-            waiting = connection.execute(queued.limit(_AT_ONCE)).all()
-        if waiting and not (fault and tried_at and abs(now - tried_at) < _RETRY_AFTER):
-            fault = _send(ws, waiting)
-            with ws.state.begin() as connection:
-                mark(connection, _MARK, now, fault)
+    # One that the collector keeps refusing goes last, so it holds up no other.
+    queued = select(attempts).join(lineage_queue).order_by(lineage_queue.c.tries, attempts.c.id)
+    with ws.state.connect() as connection:
+        tried_at, fault = last_mark(connection, _MARK)
+        waiting = connection.execute(queued.limit(_AT_ONCE)).all()
+    if waiting and not (fault and tried_at and abs(now - tried_at) < _RETRY_AFTER):
+        fault = _send(ws, waiting)
+        with ws.state.begin() as connection:
+            mark(connection, _MARK, now, fault)
 
 
 def emitter(mesh: Mesh) -> Callable[[Row[Any], Product | None], None]:
@@ -61,7 +57,7 @@ def emitter(mesh: Mesh) -> Callable[[Row[Any], Product | None], None]:
 
         from dmesh_dagster.pipeline.openlineage.events import run_events
     except ImportError:
-        fix = "Run: pip install 'dmesh-dagster[openlineage]'"
+        fix = "In your clone of dmesh, run: pip install '.[openlineage]'"
         raise DmeshError("The OpenLineage client is not installed.", fix=fix) from None
     settings = mesh.settings.openlineage
     assert settings is not None
