@@ -5,46 +5,48 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from uuid import uuid4
 
-from dmesh_dagster.alerts.channels import connect_smtp, load_service, smtp_fault
+from dmesh_dagster.alerts.channels import connect_smtp, host_of, load_service, smtp_fault
 from dmesh_dagster.alerts.delivery import deliveries
-from dmesh_dagster.alerts.environment import may_reach, why_not_live
+from dmesh_dagster.alerts.environment import is_live, may_reach, why_not_live
 from dmesh_dagster.alerts.heartbeat import monitor_problem
 from dmesh_dagster.alerts.reach import everyone, reach_problem, unreached
 from dmesh_dagster.alerts.recipients import Channel, channels_of
+from dmesh_dagster.alerts.revision import commit_of
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.sources import reach_source
+from dmesh_dagster.engines.time_limit import OutOfTime, within
 from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.settings.base import expand
 from dmesh_dagster.phrases import listed
 from dmesh_dagster.pipeline.openlineage.sending import emitter, lineage_backlog, wants_lineage
 from dmesh_dagster.pipeline.sla.queries import try_reading
-from dmesh_dagster.pipeline.sla.reading import PROBE_SECONDS, EngineDown, Reader, reach_trino
+from dmesh_dagster.pipeline.sla.reading import EngineDown, Reader, reach_trino
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.monitoring import last_mark
 
 Check = tuple[str, str, Callable[[], str]]  # area, subject, and what gives a note or raises
 _LEAST_FREE_BYTES = 10**9
+_LONGEST_READ = timedelta(minutes=2)  # of one table
 
 
 @dataclass(frozen=True)
 class Checked:
     area: str
     subject: str
-    ok: bool
+    passed: bool
     message: str  # of a fault: the cause and the fix
 
 
 def check_installation(ws: Workspace, now: datetime, *more: Check) -> list[Checked]:
     """Each check runs whatever the others find, so the workspace need not have been opened."""
-    found = list(map(_run, _storage(ws, now)))
+    found = list(map(_run, [*_mesh(ws), *_storage(ws, now)]))
     with ThreadPoolExecutor(8) as pool:  # a dead host takes seconds to say so
         found += pool.map(_run, [*_sources(ws), *_channels(ws)])
-    monitor: Check = ("daemon", "monitor", partial(_monitor, ws, now))
-    return [_run(("mesh", "contracts", partial(_mesh, ws))), *found, *map(_run, (monitor, *more))]
+    return [*found, *map(_run, [("daemon", "monitor", partial(_monitor, ws, now)), *more])]
 
 
 def _run(check: Check) -> Checked:
@@ -62,7 +64,22 @@ def _run(check: Check) -> Checked:
         return Checked(area, subject, False, f"It cannot be used: {cause}. Check its settings.")
 
 
-def _mesh(ws: Workspace) -> str:
+def _mesh(ws: Workspace) -> Iterator[Check]:
+    yield "mesh", "contracts", partial(_contracts, ws)
+    if is_live(ws.mesh.settings.alerts):
+        yield "mesh", "dagster_url", partial(_links, ws)
+
+
+def _links(ws: Workspace) -> str:
+    if host_of(expand(ws.mesh.settings.dagster_url)) in ("127.0.0.1", "localhost", "::1"):
+        raise DmeshError(
+            "Alerts and the catalog link to an address that opens only on this machine.",
+            fix="Set dagster_url in mesh.yaml to where people reach Dagster's UI.",
+        )
+    return "Alerts and the catalog link to Dagster there."
+
+
+def _contracts(ws: Workspace) -> str:
     if errors := [each for each in ws.mesh.findings if each.severity is Severity.ERROR]:
         first = f"{errors[0].place}: {errors[0].message}"
         raise DmeshError(first, fix=f"`dmesh lint` shows every error ({len(errors)}).")
@@ -77,10 +94,10 @@ def _storage(ws: Workspace, now: datetime) -> Iterator[Check]:
         if free < _LEAST_FREE_BYTES:
             fix = "Batches are staged there. Free some space, or move it with $DMESH_HOME."
             raise DmeshError(f"{location(ws.home)} has only {free / 1e6:,.0f} MB free.", fix=fix)
-        return f"{location(ws.home)} can be written, with {free / 1e9:,.0f} GB free."
+        return f"{ws.home} can be written, with {free / 1e9:,.0f} GB free."
 
     def state() -> str:
-        return f"{ws.reconciled(now).state.dialect.name} is up to date."
+        return f"The database ({ws.reconciled(now).state.dialect.name}) answers, and is up to date."
 
     def warehouse() -> str:
         ws.tables.catalog.list_namespaces()
@@ -105,19 +122,26 @@ def _trino(ws: Workspace) -> str:
 def _tables(ws: Workspace) -> str:
     served, damaged = ws.served(), []
     keys = sorted(served.keys() & ws.versions().keys())
+
+    def read(key: str) -> None:
+        with reader.open(served[key], ()) as rows:
+            try_reading(rows, served[key].table.columns[0])
+
     with Reader(ws) as reader:
         for key in keys:
             try:
-                with reader.open(served[key], (), PROBE_SECONDS) as rows:
-                    try_reading(rows, served[key].table.columns[0])
+                within(_LONGEST_READ, partial(read, key))
             except EngineDown:
                 raise
+            except OutOfTime:
+                fix = "Check the way to the warehouse."
+                raise DmeshError(f"Reading {key} did not end in time.", fix=fix) from None
             except DmeshError:
                 damaged.append(key)
     if damaged:
         fix = "Restore their files, then run `dmesh repair`."
         raise DmeshError(f"These cannot be read: {listed(damaged)}.", fix=fix)
-    return f"Every published table can be read ({len(keys):,})."
+    return f"Every published table can be read ({len(keys):,})." if keys else "None is published."
 
 
 def _sources(ws: Workspace) -> Iterator[Check]:
@@ -180,7 +204,14 @@ def _lineage(ws: Workspace) -> str:
 def _monitor(ws: Workspace, now: datetime) -> str:
     with ws.state.connect() as connection:
         ran_at, fault = last_mark(connection, "pass")
+        _, live = last_mark(connection, "commit")
     if problem := monitor_problem(ran_at, now) or fault:
         raise DmeshError(problem)
+    here = commit_of(ws.mesh.root)
+    if live and here and live.partition("+")[0] != here.partition("+")[0]:
+        raise DmeshError(
+            f"It runs commit {live}, but the mesh here is at {here}.",
+            fix="If that stays so, reload the code location on Dagster's Deployment page.",
+        )
     unwatched = " Set alerts.heartbeat, to hear if it stops."
     return "It is running." + ("" if ws.mesh.settings.alerts.heartbeat else unwatched)

@@ -1,6 +1,11 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from dmesh_dagster.alerts.installation import check_installation
+from dmesh_dagster.defs.instance import open_instance
 from dmesh_dagster.pipeline.workspace import Workspace
 from tests.support.inboxes import free_port, mail_server
 from tests.support.meshes import NOW, SUBSCRIPTIONS
@@ -8,7 +13,7 @@ from tests.support.monitoring import now_option
 
 
 def faults(ws):
-    return {each.subject: each.message for each in check_installation(ws, NOW) if not each.ok}
+    return {each.subject: each.message for each in check_installation(ws, NOW) if not each.passed}
 
 
 def test_a_sound_installation_has_nothing_to_fix_and_nothing_is_sent(mesh, watch, inbox):
@@ -32,7 +37,7 @@ def test_every_fault_is_found_in_one_go(mesh, dmesh):
     mesh.update("mesh.yaml", alerts={"smtp": smtp})
     mesh.update("teams/billing.yaml", oncall={"notify": ["${HOOK}", "nonsense://s3cret"]})
     ran = dmesh("doctor", "--format", "json", *now_option())
-    found = {each["subject"]: each["message"] for each in ran.json["checks"] if not each["ok"]}
+    found = {each["subject"]: each["message"] for each in ran.json["checks"] if not each["passed"]}
     assert ran.code == 1
     assert found.keys() == {
         *("billing.subscriptions", "contacts", "smtp", "monitor", "dagster"),
@@ -47,3 +52,29 @@ def test_a_state_database_that_cannot_be_opened_hides_no_other_result(mesh, fold
     found = faults(Workspace(mesh.open(), folder / ".dmesh"))
     assert "storage.state" in found["state"]
     assert "billing.subscriptions" not in found
+
+
+def test_production_must_link_elsewhere_and_run_the_deployed_commit(mesh, watch, monkeypatch):
+    monkeypatch.setenv("DMESH_COMMIT", "1111")
+    watch.monitor()
+    monkeypatch.setenv("DMESH_COMMIT", "2222")
+    monkeypatch.setenv("DMESH_ENV", "production")
+
+    found = faults(watch.open())
+    mesh.update("mesh.yaml", dagster_url="https://dagster.example.com")
+
+    assert "It runs commit 1111, but the mesh here is at 2222." in found["monitor"]
+    assert "only on this machine" in found["dagster_url"]
+    assert "dagster_url" not in faults(watch.open())
+
+
+@pytest.mark.slow
+def test_a_schedule_that_was_switched_off_is_named(mesh, dmesh, folder):
+    mesh.configure(SUBSCRIPTIONS, schedule="0 * * * *")
+    with open_instance(folder / ".dmesh"):
+        pass
+    stop = ["schedule", "stop", "billing_schedule", "-m", "dmesh_dagster.definitions"]
+    environment = os.environ | {"DAGSTER_HOME": str(folder / ".dmesh/dagster")}
+    subprocess.run([sys.executable, "-m", "dagster", *stop], env=environment, check=True)
+
+    assert "Switched off: billing_schedule." in dmesh("doctor").out

@@ -1,7 +1,7 @@
-"""dmesh doctor: check an installation, and say what to fix."""
+"""`dmesh doctor`: check an installation, and say what to fix."""
 
 from functools import partial
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -16,6 +16,9 @@ from dmesh_dagster.cli.options import (
 )
 from dmesh_dagster.errors import DmeshError
 
+if TYPE_CHECKING:
+    from dmesh_dagster.pipeline.workspace import Workspace
+
 
 def command(
     mesh: MeshOption = None, format: FormatOption = Format.TEXT, now: NowOption = None
@@ -29,8 +32,8 @@ def command(
 
     root, moment = find_root(mesh), read_now(now)
     ws = Workspace(open_mesh(root, moment), home_of(root).resolve())
-    checks = check_installation(ws, moment, ("daemon", "dagster", partial(_dagster, ws.home)))
-    faults = sum(not check.ok for check in checks)
+    checks = check_installation(ws, moment, ("daemon", "dagster", partial(_dagster, ws)))
+    faults = sum(not check.passed for check in checks)
     if format is Format.JSON:
         print_json({"passed": not faults, "checks": [vars(check) for check in checks]})
     else:
@@ -38,15 +41,16 @@ def command(
         for check in checks:
             if check.area != area:
                 out.print((area := check.area).capitalize(), style="bold")
-            line = f"  {'✓' if check.ok else '✗'} {check.subject}: {check.message}"
-            out.print(printable(line), style=None if check.ok else "red")
+            line = f"  {'✓' if check.passed else '✗'} {check.subject}: {check.message}"
+            out.print(printable(line), style=None if check.passed else "red")
         out.print(f"\n{faults} to fix." if faults else "\nNothing to fix.")
     raise typer.Exit(int(bool(faults)))
 
 
-def _dagster(home: Path) -> str:
+def _dagster(ws: "Workspace") -> str:
+    from dmesh_dagster.defs.automation import schedules
     from dmesh_dagster.defs.instance import daemon_faults
 
-    if faults := daemon_faults(home):
+    if faults := daemon_faults(ws.home, {each.name for each in schedules(ws.mesh)}):
         raise DmeshError(" ".join(faults))
-    return "The daemon is running, with the mesh's sensors on."
+    return "The daemon is running, with the mesh's schedules and sensors on."
