@@ -107,6 +107,17 @@ def test_figures_sort_with_no_data_last(page, site):
         expect(page.locator("tbody th").first).to_have_text(largest)
 
 
+def test_a_long_table_shows_its_start_until_it_is_filtered_or_opened(page, site):
+    page.goto((site / "metrics.html").as_uri())
+    rows = page.locator("tbody tr:visible")
+    expect(rows).to_have_count(24)
+    page.get_by_label("Filter products").fill("SHOP t59")
+    expect(rows).to_have_count(1)
+    page.get_by_label("Filter products").fill("")
+    page.get_by_role("button", name="Show all 62").click()
+    expect(rows).to_have_count(62)
+
+
 def test_every_kind_of_page_fits_a_phone_and_has_a_dark_form(page, site):
     page.set_viewport_size({"width": 340, "height": 700})
     page.emulate_media(color_scheme="dark")

@@ -6,6 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from dmesh_dagster.alerts.incidents import Condition, clear_condition, raise_condition
 from dmesh_dagster.catalog.metrics.mesh import mesh_metrics
 from dmesh_dagster.storage.state.attempts import attempts
+from dmesh_dagster.storage.state.measurements import sla_days
 from tests.support.meshes import MRR, MRR_CONTRACT, NOW, SUBSCRIPTIONS, billing_mesh
 from tests.support.monitoring import Watch, at, now_option
 
@@ -56,6 +57,16 @@ def test_incident_figures(watch, dmesh):
         "consumer_first_percent": 25,
         "recurring": [{"table": MRR, "cause": "reported", "count": 2}],
     }
+
+
+def test_a_period_that_was_always_measured_is_wholly_measured(watch):
+    ws = watch.open()
+    with ws.state.begin() as connection:
+        for key in (SUBSCRIPTIONS, MRR):
+            today = {"day": NOW.date(), "met_seconds": NOW.hour * 3600}
+            today |= {"breached_seconds": 0, "paused_seconds": 0}
+            connection.execute(sla_days.insert().values(table_name=key, promise="latency", **today))
+    assert mesh_metrics(ws, NOW, days=1).slas.measured_percent == 100
 
 
 @pytest.mark.slow

@@ -72,6 +72,14 @@ def test_a_product_groups_contracts(mesh, dmesh):
     }
 
 
+def test_an_older_form_of_team_is_exported_in_the_present_one(mesh, dmesh):
+    members = "team: [{username: billing-lead@example.com}]\ndescription: Invoices.\n"
+    mesh.write("billing/core.odps.yaml", OFFERING.replace("v1.0.0", "v0.9.0") + members)
+    core = exported(dmesh)["billing-core"]
+    assert core["team"] == {"members": [{"username": "billing-lead@example.com"}]}
+    assert core["description"] == {"purpose": "Invoices."}
+
+
 @pytest.mark.parametrize(
     ("old", "new", "line", "says"),
     [

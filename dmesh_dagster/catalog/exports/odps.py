@@ -1,7 +1,7 @@
 """The registered products, in Bitol's Open Data Product Standard v1.1.0."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -87,7 +87,20 @@ def _as_declared(mesh: Mesh, document: Keys, offering: DataProduct) -> Keys:
     for key in ("name", "version", "description", "tags", "support"):  # those of one contract
         document.pop(key, None)
     ports = _filled(inputPorts=inputs, outputPorts=outputs)
-    return {**document, **offering.written, **ports, "apiVersion": VERSIONS[0]}
+    return {**document, **_modernised(offering.written), **ports, "apiVersion": VERSIONS[0]}
+
+
+def _modernised(written: Mapping[str, Any]) -> Keys:
+    """v0.9.0 gave a team as a list of members. People also write a team or description as text."""
+    keys = dict(written)
+    for key, shape, within in (
+        ("team", list, "members"),
+        ("team", str, "name"),
+        ("description", str, "purpose"),
+    ):
+        if isinstance(keys.get(key), shape):
+            keys[key] = {within: keys[key]}
+    return keys
 
 
 def _port(product: Product) -> Keys:

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from typing import Any
 
 from sqlalchemy import Connection, func, or_, select
@@ -73,8 +73,10 @@ class Metrics:
 
 def mesh_metrics(ws: Workspace, now: datetime, days: int = 30) -> Metrics:
     since = now - timedelta(days=days)
+    # SLAs are recorded by the day, so the part of a day at the start is left out.
+    slas_since = datetime.combine(since.date() + timedelta(days=1), time(), UTC)
     with ws.state.connect() as connection:
-        times = _sla_times(connection, since, now)
+        times = _sla_times(connection, slas_since, now)
         current = or_(IS_OPEN, incidents.c.closed_at > since), incidents.c.opened_at <= now
         overlapping = find_incidents(connection, *current)
         changes = _changes(connection, since, now)
@@ -93,7 +95,7 @@ def mesh_metrics(ws: Workspace, now: datetime, days: int = 30) -> Metrics:
         until=now,
         slas=SlaMetrics(
             _attainment(every),
-            percent(sum(map(sum, every)), len(every) * (now - since).total_seconds()),
+            percent(sum(map(sum, every)), len(every) * (now - slas_since).total_seconds()),
             {kind: _attainment(group) for kind, group in sorted(by_kind.items())},
         ),
         incidents=_incidents(opened, overlapping),
@@ -113,7 +115,7 @@ def _sla_times(
 ) -> dict[tuple[str, str], _Times]:
     day, names = sla_days.c, (sla_days.c.table_name, sla_days.c.promise)
     query = select(*names, func.sum(day.met_seconds), func.sum(day.breached_seconds))
-    query = query.where(day.day > since.date(), day.day <= now.date()).group_by(*names)
+    query = query.where(day.day.between(since.date(), now.date())).group_by(*names)
     return {(key, name): (met, late) for key, name, met, late in connection.execute(query)}
 
 

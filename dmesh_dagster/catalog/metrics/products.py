@@ -19,6 +19,8 @@ from dmesh_dagster.storage.state.attempts import attempts
 from dmesh_dagster.storage.state.monitoring import watched
 from dmesh_dagster.storage.state.reads import last_reads
 
+Use = Literal["recent", "not recent", "unknown"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ProductMetrics:
@@ -29,11 +31,22 @@ class ProductMetrics:
     draft_to_publication_seconds: float | None
     consumers: int  # registered teams, and its own team if that builds on it
     last_read_at: datetime | None
-    use: Literal["recent", "not recent", "unknown"]  # unknown when no read was ever seen
+    use: Use
     storage_bytes: int | None  # of the version being served
     compute_seconds: float
     storage_cost: float | None  # over the period
     compute_cost: float | None
+
+    @property
+    def cost(self) -> float | None:
+        """Of whatever the mesh has set a rate for."""
+        priced = [each for each in (self.storage_cost, self.compute_cost) if each is not None]
+        return sum(priced) if priced else None
+
+    @property
+    def weight(self) -> tuple[float, float, int]:
+        """Orders products by what they cost, even with no rates."""
+        return self.cost or 0, self.compute_seconds, self.storage_bytes or 0
 
 
 def product_metrics(
@@ -62,11 +75,7 @@ def product_metrics(
             draft_to_publication_seconds=launches.get(key),
             consumers=len(users[key]),
             last_read_at=read_at.get(key),
-            use="unknown"
-            if key not in read_at
-            else "recent"
-            if read_at[key] > since
-            else "not recent",
+            use=_use(read_at.get(key), since),
             storage_bytes=sizes.get(key),
             compute_seconds=compute[key],
             storage_cost=_price(rates.storage_gb_month, sizes.get(key), months / 1e9),
@@ -74,6 +83,12 @@ def product_metrics(
         )
         for key, product in sorted(served.items())
     ]
+
+
+def _use(last_read_at: datetime | None, since: datetime) -> Use:
+    if last_read_at is None:
+        return "unknown"  # reads of mesh.duckdb are never seen
+    return "recent" if last_read_at > since else "not recent"
 
 
 def _price(rate: Decimal | None, amount: float | None, unit: float) -> float | None:

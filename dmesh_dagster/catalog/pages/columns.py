@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dmesh_dagster.catalog.addresses import slug
 from dmesh_dagster.catalog.pages.words import count, spaced
-from dmesh_dagster.checks.report import UNDECLARED, Report
+from dmesh_dagster.checks.report import UNDECLARED, Report, Violation
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import (
     Column,
@@ -82,15 +82,15 @@ class Field:
 
     @property
     def rules(self) -> list[str]:
-        column = self.column
-        withheld = len(column.enum.members) if column.enum and self.sensitive else 0
-        return [
-            *["never null"] * column.required,
-            *["unique"] * (column.unique or self.key == (self.path,)),
-            *[f"one of {count(withheld, 'value')}"] * bool(withheld),
-            *(self._limit(each) for each in column.constraints if each.value is not False),
-            *(quality_rule(rule) for rule in column.quality if rule.metric),
-        ]
+        column, rules = self.column, []
+        if column.required:
+            rules.append("never null")
+        if column.unique or self.key == (self.path,):
+            rules.append("unique")
+        if column.enum and self.sensitive:
+            rules.append(f"one of {count(len(column.enum.members), 'value')}")
+        rules += [self._limit(each) for each in column.constraints if each.value is not False]
+        return rules + [quality_rule(rule) for rule in column.quality if rule.metric]
 
     def _limit(self, constraint: Constraint) -> str:
         if self.sensitive and constraint.limit is Limit.PATTERN:
@@ -131,7 +131,7 @@ def _type(type: DataType) -> str:
 
 
 def quality_rule(rule: QualityRule) -> str:
-    unit = "%" * rule.percent
+    unit = "%" if rule.percent else ""
     limits = " and ".join(
         f"{_OPERATORS[each.operator]} {each.value}{unit}"
         + ("" if each.upper is None else f" and {each.upper}{unit}")
@@ -139,24 +139,29 @@ def quality_rule(rule: QualityRule) -> str:
     )
     measured = _METRICS.get(rule.metric or Metric.SQL) or spaced(str(rule.metric)).lower()
     within = f" in ({', '.join(rule.columns)})" if rule.columns else ""
-    text, title = (
-        f"{measured}{within}: {limits}",
-        (rule.description or rule.name or "").rstrip(". "),
-    )
-    if title:
+    text = f"{measured}{within}: {limits}"
+    if title := (rule.description or rule.name or "").rstrip(". "):
         text = title if rule.metric is Metric.SQL else f"{title} ({text})"
-    return text + ", as a warning" * (rule.severity is not Severity.ERROR)
+    return text if rule.severity is Severity.ERROR else f"{text}, as a warning"
 
 
 def faults(report: Report | None, table: Table, sensitive: Collection[str]) -> list[Fault]:
-    """A column may have been classified since the report was made."""
+    """Those that block come first."""
     found = []
     for each in report.violations if report else ():
         if each.rule == UNDECLARED:
             continue  # such a column is never published, and so is not the consumer's business
-        plain = each.column not in sensitive and table.column(each.column or "")
-        rows = count(each.count, "row breaks", "rows break") if each.count else "It breaks"
-        quotes = each.values or each.column in sensitive
-        message = f"{rows} the rule {each.rule}." if sensitive and quotes and not plain else None
-        found.append(Fault(each.column, message or each.message, each.severity is Severity.ERROR))
+        message = each.message
+        if _may_quote_secrets(each, table, sensitive):
+            rows = count(each.count, "row breaks", "rows break") if each.count else "It breaks"
+            message = f"{rows} the rule {each.rule}."
+        found.append(Fault(each.column, message, each.severity is Severity.ERROR))
     return sorted(found, key=lambda fault: not fault.blocking)
+
+
+def _may_quote_secrets(violation: Violation, table: Table, sensitive: Collection[str]) -> bool:
+    """A column may have been classified since the report was made."""
+    if violation.column in sensitive:
+        return True
+    is_of_one_column = table.column(violation.column or "") is not None
+    return bool(sensitive and violation.values) and not is_of_one_column

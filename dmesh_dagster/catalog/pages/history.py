@@ -87,7 +87,9 @@ def read_histories(connection: Connection, now: datetime) -> defaultdict[str, Hi
         for key in dict.fromkeys((incident.table, *incident.held_back)):
             histories[key].incidents.append(incident)
 
-    for row in _newest(connection, 1, attempts.c.report.is_not(None)):
+    checked = select(func.max(attempts.c.id)).where(attempts.c.report.is_not(None))
+    latest = attempts.c.id.in_(checked.group_by(attempts.c.table_name))
+    for row in connection.execute(select(attempts).where(latest)):
         histories[row.table_name].last_check = Check.of_attempt(row)
     faulty = attempts.c.result.in_([Result.REFUSED, Result.FAILED])
     for row in _newest(connection, _MOST_UNPUBLISHED, faulty, recent):

@@ -47,8 +47,9 @@ class Listing:
     @property
     def purpose(self) -> str:
         contract, table = self.product.contract, self.product.table
-        texts = [contract.purpose, table.description]
-        return next(filter(None, texts[:: 1 if len(contract.tables) == 1 else -1]), "")
+        if len(contract.tables) > 1:  # then the contract's own purpose is that of them all
+            return table.description or contract.purpose or ""
+        return contract.purpose or table.description or ""
 
     @property
     def tone(self) -> str:

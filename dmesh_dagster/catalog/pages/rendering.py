@@ -25,19 +25,13 @@ from dmesh_dagster.pipeline.workspace import Workspace
 
 _FILTERS = (
     *(words.look, words.day, words.moment, words.span, words.percent, words.spaced, words.size),
-    *(
-        words.grouped,
-        words.money,
-        addresses.slug,
-        addresses.web_address,
-        columns.quality_rule,
-        tally,
-    ),
+    *(words.grouped, words.money, addresses.slug, addresses.web_address),
+    *(columns.quality_rule, tally),
 )
 _FUNCTIONS = (
     *(words.count, page_of, charts.sla_chart, charts.runs_chart, charts.strip, columns.faults),
     *(drawing.draw, drawing.captions, edits_between, migration_guide, view_for, offering_of),
-    *(dashboard, charts.trouble_chart),
+    *(dashboard, charts.trouble_chart, words.how_many),
 )
 
 

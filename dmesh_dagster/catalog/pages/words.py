@@ -26,10 +26,15 @@ _SIGNS = {
 }
 _STATES = {state: sign for sign, states in _SIGNS.items() for state in states}
 _WORDS = {"ok": "Healthy", "unregistered": "Contract faulty", "unpublished": "No data yet"}
+_WORDS_AFTER_A_COUNT = {"unregistered": "with a faulty contract", "unpublished": "with no data yet"}
 
 
 def look(state: str) -> Look:
     return Look(_WORDS.get(state, state.capitalize()), *_STATES.get(state, ("none", "query")))
+
+
+def how_many(number: int, state: str) -> str:
+    return f"{number:,} {_WORDS_AFTER_A_COUNT.get(state) or look(state).word.lower()}"
 
 
 def day(value: date) -> str:
@@ -48,7 +53,7 @@ def span(length: timedelta | float) -> str:
 
 
 def percent(value: float) -> str:
-    return show_share(float(value))
+    return "under 0.01%" if 0 < value < 0.01 else show_share(float(value))
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:

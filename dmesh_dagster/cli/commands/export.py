@@ -10,6 +10,7 @@ import typer
 from dmesh_dagster.catalog import exports
 from dmesh_dagster.cli.options import MeshOption, NowOption, read_now
 from dmesh_dagster.errors import DmeshError, location
+from dmesh_dagster.phrases import count_of
 
 _FORMATS = [module.name for module in pkgutil.iter_modules(exports.__path__)]
 
@@ -36,9 +37,11 @@ def command(
             raise DmeshError(f"{format} is several files.", fix="Name a folder with --out DIR.")
         typer.echo("---\n".join(files.values()), nl=False)
         return
+    if out.exists() and not out.is_dir():
+        raise DmeshError(f"{location(out)} is a file.", fix="Name a folder with --out DIR.")
     out.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
         partial = out / f".{name}.partial"  # a collector may read the folder at any moment
         partial.write_text(text, encoding="utf-8")
         partial.replace(out / name)
-    typer.echo(f"Wrote {len(files)} file{'' if len(files) == 1 else 's'} to {location(out)}.")
+    typer.echo(f"Wrote {count_of(len(files), 'file')} to {location(out)}.")

@@ -1,6 +1,7 @@
 // Comforts. Every page can be read without them.
 (() => {
   "use strict";
+  const SHORT_LIST = 24;
   const all = (selector, within = document) => [...within.querySelectorAll(selector)];
   const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
@@ -67,6 +68,33 @@
     update();
   }
 
+  // A long list shows its start, and has a box that narrows it.
+  function offerShortening(list) {
+    const items = () => [...(list.tBodies?.[0] ?? list).children];
+    if (items().length <= SHORT_LIST) return;
+    const label = `Filter ${list.dataset.long}`;
+    const input = make("input", { type: "search", placeholder: label, ariaLabel: label, oninput: update });
+    const status = make("output");
+    const more = make("button", { className: "button show-all" });
+    let isWhole = false;
+    more.onclick = () => ((isWhole = true), update());
+    function update() {
+      const words = input.value.toLowerCase().split(/\s+/);
+      const found = items().filter((item) => words.every((word) => item.textContent.toLowerCase().includes(word)));
+      const shown = new Set(isWhole ? found : found.slice(0, SHORT_LIST));
+      for (const item of items()) item.hidden = !shown.has(item);
+      status.value = `${shown.size.toLocaleString("en")} of ${items().length.toLocaleString("en")} shown`;
+      more.textContent = `Show all ${found.length.toLocaleString("en")}`;
+      more.hidden = shown.size === found.length;
+    }
+    const bar = make("div", { className: "filters narrowing" });
+    bar.append(input, status);
+    list.before(bar);
+    list.after(more);
+    list.addEventListener("sorted", update);
+    update();
+  }
+
   function offerSorting(table) {
     const heads = all("thead .number", table);
     for (const head of heads) {
@@ -79,6 +107,7 @@
         const value = (row) => row.cells[head.cellIndex].dataset.value;
         const order = (a, b) => !value(a) - !value(b) || sign * (value(a) - value(b)); // no data goes last
         table.tBodies[0].append(...[...table.tBodies[0].rows].sort(order));
+        table.dispatchEvent(new Event("sorted"));
       };
     }
   }
@@ -114,6 +143,7 @@
   showAge(document.getElementById("made"));
   all(".copy").forEach(offerCopy);
   all(".filters").forEach(offerFilters);
+  all("[data-long]").forEach(offerShortening);
   all("[data-sortable]").forEach(offerSorting);
   all(".lineage svg").forEach(offerTracing);
   const current = document.querySelector(".top [aria-current]");
