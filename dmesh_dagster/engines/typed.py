@@ -23,6 +23,7 @@ from dmesh_dagster.engines.values.numbers import within_width
 from dmesh_dagster.engines.values.text import parse_text
 
 _INTEGER_BITS = {"tinyint": 8, "smallint": 16, "integer": 32, "bigint": 64, "hugeint": 128}
+_WHOLE_IN_FLOAT = {"float": 2**24, "double": 2**53}  # from here on, digits may have been lost
 _NAIVE = ("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns")
 _CONTAINERS = ("struct", "list", "array", "map", "variant")
 _TEXTS = ("varchar", "enum", "uuid", "interval")
@@ -125,7 +126,10 @@ def _checked(raw: str, given: DuckDBPyType, type: DataType) -> str:
         return f"CASE {raw} WHEN 1 THEN true WHEN 0 THEN false END"  # pandas' column with a gap
     if type.kind in NUMBERS and given.id in _CONTAINERS:
         return f"NULL::{target}"
-    return parse_text(f"CAST({raw} AS VARCHAR)", type)
+    value = parse_text(f"CAST({raw} AS VARCHAR)", type)
+    if type.kind is Kind.INTEGER and given.id in _WHOLE_IN_FLOAT:
+        return f"CASE WHEN abs({raw}) < {_WHOLE_IN_FLOAT[given.id]} THEN {value} END"
+    return value
 
 
 def _range(given: DuckDBPyType) -> tuple[int, int] | None:

@@ -123,9 +123,14 @@ def number_column(con: Connection, relation: str, cell: str, mark: str | None = 
     )
     if scale <= _MAX_SCALE and scale + digits <= 38 and not scientific:
         return f"CAST({text} AS DECIMAL(38,{scale}))"
-    significant = rf"length(trim(regexp_replace({text}, '[eE].*|[-.]', '', 'g'), '0'))"
-    held = f"{significant} <= 17 AND isfinite(TRY_CAST({text} AS DOUBLE))"
+    double = f"TRY_CAST({text} AS DOUBLE)"
+    printed = (f"{double}::VARCHAR", f"printf('%.16g', {double})", f"printf('%.17g', {double})")
+    held = f"{_digits(text)} IN ({', '.join(map(_digits, printed))})"
     return f"CAST({text} AS DOUBLE)" if _always(con, relation, cell, held) else None
+
+
+def _digits(number: str) -> str:
+    return f"trim(regexp_replace({number}, '[eE].*|[-.]', '', 'g'), '0')"
 
 
 def _boolean(con: Connection, relation: str, cell: str) -> str | None:

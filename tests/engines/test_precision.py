@@ -116,3 +116,19 @@ def test_a_long_number_in_json_is_exact_or_does_not_fit(con, read):
     batch = read(content, declared, "a.json", decimal=",")
     assert [type(each) for each in values(con, batch, "id")] == [Misfit, int]
     assert values(con, batch, "amount") == [Decimal("90071992547409.93"), Decimal("1.234")]
+
+
+def test_a_float_that_may_have_lost_digits_is_no_integer(con):
+    batch = from_frame(con, pa.table({"id": [2.0**53 - 1, 2.0**53]}), table(id="integer"))
+    whole, doubtful = values(con, batch, "id")
+    assert whole == 2**53 - 1
+    assert "lost digits" in batch.fields["id"].hint(doubtful.raw)
+
+
+@pytest.mark.parametrize(
+    ("number", "type"),
+    [("0.10000000000000001", "DOUBLE"), ("9007199254740993", "VARCHAR"), ("1e-400", "VARCHAR")],
+)
+def test_a_transform_gets_a_double_only_if_every_digit_survives(con, write, number, type):
+    files = find_files([write("a.csv", f"v\n0.1234567890123\n{number}\n")])
+    assert str(con.sql(f"FROM {files_relation(con, files, ReadOptions())}").types[0]) == type

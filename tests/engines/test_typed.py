@@ -26,7 +26,7 @@ POINT = of("object", fields=(column("x", "integer"),))
         ("3.0::DOUBLE", "integer", 3),
         ("3.7::DOUBLE", "integer", Misfit("3.7")),
         ("3.7", "integer", Misfit("3.7")),
-        ("1e18::DOUBLE", "integer", 10**18),
+        ("1e15::DOUBLE", "integer", 10**15),
         ("9007199254740993::HUGEINT", "integer", 2**53 + 1),
         ("300", of("integer", bits=8), Misfit("300")),
         ("-1::BIGINT", of("integer", bits=64, signed=False), Misfit("-1")),

@@ -175,7 +175,11 @@ def is_safe_in_json(text):
 @given(data=st.data())
 def test_numbers_that_arrive_typed(con, held, numbers, data):
     drawn = data.draw(cells(numbers))
-    assert_read_as_expected(con, pa.array(drawn, held), list(map(str, drawn)), NUMBERS)
+    cases = dict(NUMBERS)
+    if held == pa.float64():
+        cases["i64"] = of("integer"), integer(1 - 2**53, 2**53 - 1)
+        cases["u64"] = NUMBERS["u64"][0], integer(0, 2**53 - 1)
+    assert_read_as_expected(con, pa.array(drawn, held), list(map(str, drawn)), cases)
 
 
 @QUICKLY

@@ -82,3 +82,9 @@ def test_json_is_known_by_its_content_so_its_strings_stay_strings(draft, write):
 def test_a_header_of_years_is_taken_once_it_is_pointed_at(draft, write):
     _, contract = draft(write("orders.csv", "2025,2026\n1,2\n"), "--header-line", "1")
     assert [column.name for column in contract.tables[0].columns] == ["2025", "2026"]
+
+
+def test_a_header_with_a_gap_is_not_taken_for_a_title(draft, write):
+    ran, contract = draft(write("orders.csv", "id,code,\n1,a,\n2,b,x\n3,c,y\n"))
+    assert [column.name for column in contract.tables[0].columns] == ["id", "code", "column 3"]
+    assert "title" not in ran.out

@@ -1,5 +1,6 @@
 """Finding the header of a table below its title rows."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from dmesh_dagster.engines.formats.rows import Rows
 from dmesh_dagster.engines.options import setting
 
 HEADER_WITHIN = 100  # lines
+_NUMBER = re.compile(r"(?!(?:19|20)\d\d$)\W?\d[\d.,]*")  # but for a year, which can name a column
 
 
 def filled(cells: Sequence[str]) -> int:
@@ -29,7 +31,17 @@ def find_header(rows: Sequence[Sequence[str]], declared: set[str]) -> tuple[int,
     if full and not filled(rows[full - 1]) and filled(rows[full]) == width:
         return full, 0  # a blank row ends a block of titles, however much they say
     untitled = (i for i, row in enumerate(rows) if not _is_title(row, width, used))
-    return next(untitled, 0), 0
+    return _above_data(rows, next(untitled, 0)), 0
+
+
+def _above_data(rows: Sequence[Sequence[str]], first: int) -> int:
+    """A row that holds a number is data, and what looked like a title is a header with a gap."""
+    for index in range(first if rows else -1, -1, -1):
+        if filled(rows[index]) < 2:
+            break
+        if not any(_NUMBER.fullmatch(cell.strip()) for cell in rows[index]):
+            return index
+    return first
 
 
 def title_notes(above: Sequence[Sequence[str]]) -> tuple[str, ...]:

@@ -39,6 +39,8 @@ def epoch_of(text: str) -> str | None:
 def hint_for_value(text: str, type: DataType) -> str | None:
     if type.kind is Kind.STRING:
         return "It arrived as another type than text, which loses leading zeros. Write it as text."
+    if type.kind is Kind.INTEGER and re.fullmatch(r"-?(\d{8,}\.0|\d[.\d]*e\+?[12]\d)", text):
+        return "If it arrived as a float, it may have lost digits. Write it as an integer, or text."
     if type.kind is Kind.BOOLEAN:
         return "Write true/false, t/f, yes/no or 1/0, or declare a string with an enum."
     if type.kind not in MOMENTS:
