@@ -1,6 +1,6 @@
 """The functions that `dmesh_dagster` offers to a user's own code and tests."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
@@ -95,11 +95,12 @@ def _read_options(reading: dict[str, Any]) -> ReadOptions:
     known = [field.name for field in fields(ReadOptions)]
     if unknown := next((name for name in reading if name not in known), None):
         raise DmeshError(f"`{unknown}` is not an option for files.", fix=hint(unknown, known))
-    nulls = reading.get("nulls") or ()
-    return ReadOptions(**reading | {"nulls": [nulls] if isinstance(nulls, str) else nulls})
+    options = ReadOptions(**reading)
+    nulls = options.nulls or ()
+    return replace(options, nulls=[nulls] if isinstance(nulls, str) else nulls)
 
 
-def _paths(data: object) -> list[Path]:
+def _paths(data: Any) -> list[Path]:
     """Empty if the data is in memory."""
     given = data if isinstance(data, list | tuple) else [data]
     are_paths = all(isinstance(each, str | PathLike) for each in given)

@@ -6,7 +6,6 @@ from datetime import datetime
 from pathlib import Path
 
 from dmesh_dagster.checks.assignment import Files
-from dmesh_dagster.checks.assignment import choose_table as choose_table
 from dmesh_dagster.checks.batch_rules import as_target
 from dmesh_dagster.checks.own_source import own_source
 from dmesh_dagster.checks.report import Report
