@@ -1,38 +1,33 @@
-"""Translates SQL for the engine that will run it, and refuses what would not mean the same."""
+"""Which SQL dialect each thing is in, and translating a query for the engine that will run it."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache, lru_cache
-from itertools import pairwise
+from functools import lru_cache
 from pathlib import Path
 
-from sqlglot import ErrorLevel, TokenType, exp, tokenize
+from sqlglot import exp
 from sqlglot.errors import SqlglotError, UnsupportedError
-from sqlglot.optimizer.annotate_types import annotate_types
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.schema import MappingSchema
 
-from dmesh_dagster.contracts.model import DataType, Kind, Table
+from dmesh_dagster.contracts.model import Table
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Mesh, Product
-from dmesh_dagster.mesh.rewrites import UntranslatableError, for_duckdb, for_trino
 from dmesh_dagster.mesh.settings.files import Dialect, MeshFile
-from dmesh_dagster.mesh.sql import parse_query
-from dmesh_dagster.mesh.trino_functions import CALLABLE, LISTED
+from dmesh_dagster.mesh.sql import parse_query, table_uses, too_deep
+from dmesh_dagster.mesh.translation.clauses import plain_selects, unnest_in_from
+from dmesh_dagster.mesh.translation.parsing import UntranslatableError, parse_plainly
+from dmesh_dagster.mesh.translation.to_duckdb import TO_DUCKDB
+from dmesh_dagster.mesh.translation.to_trino import TO_TRINO
+from dmesh_dagster.mesh.translation.types import declared_type, with_types
+from dmesh_dagster.mesh.translation.writer import Writer
 
-_Schema = tuple[tuple[str, tuple[tuple[str, str], ...]], ...]  # tables, columns and their types
+Columns = tuple[tuple[str, str], ...]  # each with its type in DuckDB
+_Schema = tuple[tuple[str, Columns], ...]
 
 _NAMES = {"duckdb": "DuckDB", "trino": "Trino"}
 _HEADER = re.compile(r"\s*--\s*dialect\s*:\s*(\S*)", re.IGNORECASE)
-_TYPES = {
-    Kind.STRING: "varchar",
-    Kind.INTEGER: "bigint",
-    Kind.NUMBER: "double",
-    Kind.BOOLEAN: "boolean",
-    Kind.DATE: "date",
-    Kind.TIMESTAMP: "timestamp",
-}
 
 
 def engine_dialect(settings: MeshFile) -> Dialect:
@@ -66,70 +61,63 @@ def declared_dialect(sql: str, default: Dialect, file: Path) -> Dialect:
 
 
 def translate(
-    sql: str, written_in: Dialect, engine: Dialect, file: Path, tables: Mapping[str, Table] = {}
+    sql: str,
+    written_in: Dialect,
+    engine: Dialect,
+    file: Path,
+    tables: Mapping[str, Table] = {},
+    sources: Mapping[str, Columns] = {},
 ) -> str:
-    """`tables` are those that it reads, by name. Their columns settle stars, aliases and types."""
+    """`tables` and `sources` are what it reads. Their columns settle stars, aliases and types."""
     if written_in == engine:
         return sql
-    columns = tuple(
-        (key, tuple((column.name, _type(column.type)) for column in table.columns))
+    declared = {
+        key: tuple((column.name, declared_type(column.type)) for column in table.columns)
         for key, table in tables.items()
-    )
-    return _translate(sql, written_in, engine, file, columns)
+    }
+    return _translate(sql, written_in, engine, file, tuple({**declared, **sources}.items()))
 
 
 @lru_cache(maxsize=4096)  # the monitor reloads the mesh on each pass
 def _translate(sql: str, written_in: Dialect, engine: Dialect, file: Path, tables: _Schema) -> str:
+    read = {use.name for use in table_uses(parse_query(sql, file, written_in))}
+    vocabulary = TO_TRINO if engine == "trino" else TO_DUCKDB
     try:
-        query = _resolved(parse_query(sql, file, written_in).copy(), written_in, tables)
-        for node in reversed(list(query.walk())):
-            if (other := (for_trino if engine == "trino" else for_duckdb)(node)) is not None:
-                node.replace(other)
-        text = query.sql(engine, pretty=True, comments=False, unsupported_level=ErrorLevel.RAISE)
-        _require_functions(text, engine, sql)
+        [query], schema = parse_plainly(sql, written_in), _schema(tables, written_in)
+        for call in list(query.find_all(exp.Anonymous)):
+            if vocabulary.aggregates(call.name.lower()):
+                aggregate = exp.AnonymousAggFunc(**call.args)
+                aggregate.meta.update(call.meta)
+                call.replace(aggregate)
+        if engine == "trino":
+            unnest_in_from(query)
+        query = qualify(query, dialect=written_in, schema=schema, validate_qualify_columns=False)
+        query = plain_selects(query)
+        with_types(query, schema, written_in, vocabulary)
+        guessing = not read <= {key.lower() for key, _ in tables}
+        return Writer(vocabulary, guessing).write(query)
+    except RecursionError:
+        raise too_deep(file) from None
     except (UntranslatableError, SqlglotError) as error:
         known = isinstance(error, UntranslatableError | UnsupportedError)
         why = str(error).splitlines()[0].rstrip(".") if known else "it cannot be translated"
         raise DmeshError(
             f"This {_NAMES[written_in]} SQL cannot run on {_NAMES[engine]}: {why}.",
-            fix="Write it another way.",
+            fix="Write it another way, or add a cast.",
             file=file,
             line=getattr(error, "line", 1),
         ) from None
-    return text
 
 
-def _resolved(query: exp.Expr, dialect: Dialect, tables: _Schema) -> exp.Expr:
+def _schema(tables: _Schema, dialect: Dialect) -> MappingSchema:
     schema = MappingSchema(dialect=dialect)
-    for key, types in tables:
+    for key, columns in tables:
         domain, _, name = key.rpartition(".")
-        columns = {'"' + column.replace('"', '""') + '"': type for column, type in types}
-        schema.add_table(exp.table_(name, domain or None), columns)
-    query = qualify(query, dialect=dialect, schema=schema, validate_qualify_columns=False)
-    return annotate_types(query, schema=schema, dialect=dialect)
+        types = {exp.to_identifier(c, quoted=True).sql(): _type(type) for c, type in columns}
+        schema.add_table(exp.table_(name, domain or None), types)
+    return schema
 
 
-def _type(type: DataType) -> str:
-    if type.kind is Kind.NUMBER and type.precision:
-        return f"decimal({type.precision}, {type.scale or 0})"
-    return _TYPES.get(type.kind, "unknown")
-
-
-def _require_functions(text: str, engine: Dialect, written: str) -> None:
-    known = CALLABLE if engine == "trino" else CALLABLE - LISTED | _duckdb_functions()
-    for word, following in pairwise(tokenize(text, dialect=engine)):
-        name = word.text.lower().rpartition(" ")[2]
-        called = following.token_type is TokenType.L_PAREN and name.isidentifier()
-        quoted = word.token_type in (TokenType.IDENTIFIER, TokenType.STRING)
-        if called and not quoted and name not in known:
-            line = written[: max(written.lower().find(name), 0)].count("\n") + 1
-            raise UntranslatableError(f"it has no function {name}", line)
-
-
-@cache
-def _duckdb_functions() -> frozenset[str]:
-    import duckdb
-
-    with duckdb.connect() as con:
-        rows = con.execute("SELECT function_name FROM duckdb_functions()").fetchall()
-    return frozenset(name for (name,) in rows) | {"interval", "qualify", "struct"}
+@lru_cache(maxsize=1024)
+def _type(duckdb_type: str) -> exp.DataType:
+    return exp.DataType.build(duckdb_type, dialect="duckdb", udt=True)

@@ -1,43 +1,47 @@
-"""Whether each product's SQL and rules can run on the engine of every environment."""
+"""Whether each product's SQL and rules can run on the engine of every environment.
 
+Translation is slow, so opening a mesh does none: `lint` translates everything, and a load its own.
+"""
+
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from dmesh_dagster.contracts.findings import Finding, Severity, refusal
 from dmesh_dagster.errors import DmeshError
-from dmesh_dagster.mesh.dialects import engine_dialect, engine_dialects, inputs_of, translate
+from dmesh_dagster.mesh.dialects import Columns, engine_dialects, inputs_of, translate
 from dmesh_dagster.mesh.model import Mesh, Product, SqlBuild
 from dmesh_dagster.mesh.settings.files import Dialect
-from dmesh_dagster.mesh.stopping import with_faults
 from dmesh_dagster.mesh.trino_rules import rules_beyond_trino
 
-
-def for_engine(mesh: Mesh) -> Mesh:
-    """Translates its transforms, and stops the products that cannot run on its engine."""
-    here = engine_dialect(mesh.settings)
-    ported = {product.key: _ported(mesh, product, here) for product in mesh.all_declared()}
-    mesh = replace(mesh, products={key: ported[key][0] for key in mesh.products})
-    return with_faults(mesh, {key: faults for key, (_, faults) in ported.items()})
+_RULE = "dialect"
 
 
-def findings_elsewhere(mesh: Mesh) -> list[Finding]:
-    """What could not run in another environment. It is slow, and stops nothing in this one."""
+def transform_sql(
+    mesh: Mesh, product: Product, engine: Dialect, sources: Mapping[str, Columns] = {}
+) -> str:
+    """A product's SQL, as that engine must be given it. Only a load knows its sources' columns."""
+    build = product.build
+    assert isinstance(build, SqlBuild)
+    return translate(
+        build.sql, build.written_in, engine, build.file, inputs_of(mesh, product), sources
+    )
+
+
+def dialect_findings(mesh: Mesh) -> list[Finding]:
     return [
         finding
-        for engine in engine_dialects(mesh) - {engine_dialect(mesh.settings)}
+        for engine in sorted(engine_dialects(mesh))
         for product in mesh.all_declared()
-        for finding in _ported(mesh, product, engine)[1]
+        for finding in _faults(mesh, product, engine)
     ]
 
 
-def _ported(mesh: Mesh, product: Product, engine: Dialect) -> tuple[Product, list[Finding]]:
-    build, faults = product.build, []
-    if engine == "trino" and build:
-        beyond = rules_beyond_trino(product.table)
-        faults = [Finding("dialect", Severity.ERROR, place, why) for place, why in beyond]
-    if not isinstance(build, SqlBuild) or build.written_in == engine:
-        return product, faults
-    try:
-        sql = translate(build.sql, build.written_in, engine, build.file, inputs_of(mesh, product))
-    except DmeshError as error:
-        return product, [*faults, replace(refusal(error, build.file), rule="dialect")]
-    return replace(product, build=replace(build, sql=sql)), faults
+def _faults(mesh: Mesh, product: Product, engine: Dialect) -> Iterator[Finding]:
+    if engine == "trino" and product.build:
+        for place, why in rules_beyond_trino(product.table):
+            yield Finding(_RULE, Severity.ERROR, place, why)
+    if isinstance(product.build, SqlBuild):
+        try:
+            transform_sql(mesh, product, engine)
+        except DmeshError as error:
+            yield replace(refusal(error, product.build.file), rule=_RULE)

@@ -1,4 +1,4 @@
-"""Which of a table's rules Trino cannot run, and its SQL rules as Trino spells them."""
+"""A table's SQL rules as Trino spells them, and those that it cannot run."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -8,13 +8,14 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from dmesh_dagster.contracts.findings import Place
-from dmesh_dagster.contracts.model import Column, Kind, Limit, Metric, QualityRule, Table
+from dmesh_dagster.contracts.model import Column, Metric, QualityRule, Table
 from dmesh_dagster.contracts.placeholders import fill_placeholders
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.dialects import translate
+from dmesh_dagster.mesh.translation.parsing import parse_plainly
 
 BATCH = "__batch"  # what a translated rule reads
-_ON_PROPERTIES = (Limit.MIN_PROPERTIES, Limit.MAX_PROPERTIES)
+_CLOCKS = ("now", "get_current_timestamp", "today")
 
 
 def rules_beyond_trino(table: Table) -> Iterator[tuple[Place, str]]:
@@ -25,13 +26,6 @@ def rules_beyond_trino(table: Table) -> Iterator[tuple[Place, str]]:
 
 
 def _column(table: Table, column: Column, path: tuple[str, ...]) -> Iterator[tuple[Place, str]]:
-    for each in column.constraints:
-        if each.limit in _ON_PROPERTIES and column.type.kind is Kind.OBJECT:
-            yield each.place, f"Trino cannot check {each.limit} on an object. Make it a map."
-    repeats = [rule.place for rule in column.quality if rule.metric is Metric.DUPLICATE_VALUES]
-    repeats += [column.places.get("unique", column.place)] if column.unique else []
-    for place in repeats if len(path) > 1 else ():
-        yield place, "Trino cannot look for duplicates in a nested field. Use a sql rule."
     yield from _queries(table, column.quality, path)
     for part in filter(None, (*column.type.fields, column.type.keys, column.type.items)):
         yield from _column(table, part, (*path, part.name))
@@ -52,16 +46,15 @@ def _queries(
 def rule_in_trino(sql: str, table: Table, now: datetime) -> str:
     """The query over `BATCH`, at the time `now`. It can read nothing else."""
     try:
-        query = sqlglot.parse_one(sql, dialect="duckdb")
-        if not isinstance(query, exp.Query):
+        query, *others = parse_plainly(sql, "duckdb") or [exp.Null()]
+        if others or not isinstance(query, exp.Query):
             raise DmeshError("only one read-only query is allowed")
         _point_at_batch(query, table)
         moment = f"TIMESTAMPTZ '{now.astimezone(UTC).isoformat(' ', 'milliseconds')}'"
         for node in list(filter(_reads_the_clock, query.walk())):
             stopped = sqlglot.parse_one(moment, dialect="duckdb")
-            node.replace(
-                exp.cast(stopped, "date") if isinstance(node, exp.CurrentDate) else stopped
-            )
+            dated = isinstance(node, exp.CurrentDate) or node.name.lower() == "today"
+            node.replace(exp.cast(stopped, "date") if dated else stopped)
         written = query.sql(dialect="duckdb")
     except SqlglotError as error:
         raise DmeshError(f"it cannot be read ({str(error).splitlines()[0]})") from None
@@ -69,7 +62,7 @@ def rule_in_trino(sql: str, table: Table, now: datetime) -> str:
 
 
 def _reads_the_clock(node: exp.Expr) -> bool:
-    called = isinstance(node, exp.Anonymous) and node.name.lower() == "now"
+    called = isinstance(node, exp.Anonymous) and node.name.lower() in _CLOCKS
     return called or isinstance(node, exp.CurrentTimestamp | exp.CurrentDate)
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dmesh_dagster.checks.trino.dialect import java_pattern
+from dmesh_dagster.mesh.translation.literals import java_pattern
 from dmesh_dagster.mesh.trino_rules import rule_in_trino, rules_beyond_trino
 from tests.support.checking import NOW, contract_text, load
 
@@ -30,18 +30,11 @@ def test_a_query_that_cannot_run_there_is_named(query, cause):
     assert place.path == "schema.t.quality[0]" and cause in reason
 
 
-def test_so_are_the_two_rules_that_need_duckdb():
-    nested = """{name: v, logicalType: object, unique: true, logicalTypeOptions: {maxProperties: 1},
-      properties: [{name: x, logicalType: string, unique: true}]}"""
-    first, second = (reason for _, reason in rules_beyond_trino(table(nested)))
-    assert "maxProperties" in first and "duplicates" in second
-
-
 def test_a_query_reads_the_batch_at_the_time_of_the_check():
     sql = "SELECT count(*) FROM t WHERE day > '2026-01-01' AND day < now()"
     translated = rule_in_trino(sql, table("{name: day, logicalType: date}"), NOW)
     assert "__batch" in translated and "CAST('2026-01-01' AS DATE)" in translated
-    assert "'2026-03-02 09:00:00.000+00:00' AS TIMESTAMP WITH TIME ZONE" in translated
+    assert "'2026-03-02 09:00:00.000+00:00' AS TIMESTAMP(6) WITH TIME ZONE" in translated
 
 
 @pytest.mark.parametrize(

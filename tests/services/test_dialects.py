@@ -1,99 +1,138 @@
-"""Translated SQL gives the answers of the engine that it was written for."""
+"""Translated SQL gives the answers of the engine that it was written for.
 
-from datetime import date, datetime
+The cases are in dialects/, one to a line. Add some with each new translation.
+"""
+
+import math
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from pathlib import Path
 
-import duckdb
 import pytest
 
+from dmesh_dagster.engines.duckdb import connect
+from dmesh_dagster.engines.trino.types import trino_type
+from dmesh_dagster.engines.types import sql_type
 from dmesh_dagster.mesh.dialects import translate
-from dmesh_dagster.mesh.trino_functions import LISTED
-from tests.support.meshes import column, empty_mesh
+from dmesh_dagster.pipeline.cluster.query import plain_value
+from dmesh_dagster.pipeline.cluster.reading import parse, through_views
+from tests.support.reading import column, of, table
 
 pytestmark = pytest.mark.services
 
-COLUMNS = [
-    column("id", "integer"),
-    column("plan"),
-    column("n", "integer"),
-    column("price", "number", physicalType="decimal(10,2)"),
-    column("day", "date"),
-    column("seen", "timestamp"),
-]
-TABLE = """
-CREATE TABLE shop.t_v1 AS SELECT * FROM (VALUES
-    (1, 'gold', 7, 10.01, DATE '2026-01-31', TIMESTAMP '2026-01-31 23:30:00.000000'),
-    (2, 'gold', -7, 10.02, DATE '2026-02-01', TIMESTAMP '2026-02-01 00:30:00.000000'),
-    (3, 'a-b-c', NULL, 0.50, DATE '2026-03-15', NULL),
-    (4, NULL, 2, NULL, NULL, TIMESTAMP '2026-03-15 12:00:00.000000')
-) AS t(id, plan, n, price, day, seen)
-"""
-DUCKDB = [
-    "select n / 2, n // 2, n % 2, n ** 2, round(price, 1), log(id), greatest(n, id) from T",
-    "select avg(price), count(), count_if(n > 0), sum(n) filter (where id > 1) from T",
-    "select plan || id, concat(plan, id), left(plan, 2), len(plan), md5(plan) from T",
-    "select split_part(plan, '-', 2), regexp_replace(plan, '-', '+', 'g') from T",
-    "select day - date '2026-01-01', date_diff('month', day, date '2026-03-01') from T",
-    "select date_trunc('month', seen)::date, strftime(seen, '%Y-%m'), dayofweek(day) from T",
-    "select day + 1, day - n, seen + interval 1 day, extract(dow from day) from T",
-    "select id from T where seen > '2026-02-01' or day between '2026-01-01' and '2026-01-31'",
-    "select id from T where day in ('2026-02-01') and plan ilike 'G%'",
-    "select plan, count(*), 1 from T group by all",
-    "select count(*) from T group by all",
-    "select upper(plan) as big, sum(n) as total from T group by big having total >= 0",
-    "select n + 1 as a, a * 2 as b from T where a > 0",
-    "select * exclude (price, day, seen) replace (n * 2 as n) from T",
-    "from T select id qualify row_number() over (partition by plan order by id desc) = 1",
-    "select distinct on (plan) plan, id from T order by plan, id",
-    "select b.id, id, a.n from T a join T b using (id)",
-    "select id from T a anti join T b on a.id = b.n",
-    "select id from T order by n desc limit 2",
-    "select string_agg(plan, ',' order by id), arg_max(id, n), bool_or(n > 0) from T",
-    "select case when id < 9 then id else error('unknown ' || id) end from T",
-    "select id, x from T, unnest([1, 2]) as u(x)",
-    "select price::integer, try_cast(plan as integer), price::varchar from T",
-]
-TRINO = [
-    "select n / 2, cast(n as double) / 2, cast(price * 100 as bigint) from T",
-    "select date_diff('month', day, date '2026-03-01'), date_add('day', n, day) from T",
-    "select regexp_replace(plan, '-', '+'), strpos(plan, 'b'), greatest(n, id) from T",
-    "select max_by(id, n), count_if(n > 0), cardinality(array_agg(id)) from T",
-    "select if(id < 9, id, fail('unknown')), format_datetime(seen, 'yyyy-MM') from T",
-    "select id from T order by n limit 3",
-]
+CASES = Path(__file__).with_name("dialects")
+SPOT = of("object", fields=(column("x", "integer"), column("y", "string")))
+COLUMNS = {
+    "id": ("integer", "1; 2; 3; 4; 5"),
+    "plan": ("string", "'gold'; 'gold'; 'a-b-c'; NULL; ' Straße é\t\n'"),
+    "n": ("integer", "7; -7; NULL; 2; 15"),
+    "price": (of("number", precision=10, scale=2), "10.05; 10.50; 0.50; NULL; -2.50"),
+    "x": ("number", "2.5; -0.125; 1.005; NULL; 12345678.5"),
+    "ok": ("boolean", "true; false; NULL; true; true"),
+    "day": ("date", "'2026-01-31'; '2026-02-01'; '2026-03-15'; NULL; '2027-01-01'"),
+    "seen": (
+        "timestamp",
+        "'2026-01-31 23:30:00.123456'; '2026-02-01 00:30:00'; NULL; '2026-03-15 12:00:00'; "
+        "'2026-12-31 23:59:59.999999'",
+    ),
+    "naive": (
+        of("timestamp", zoned=False),
+        "'2026-01-01 22:45:10.999999'; '2026-01-31 23:59:59'; '2026-03-29 02:30:00'; NULL; "
+        "'2027-01-03 00:00:00'",
+    ),
+    "num": ("string", "'12'; ' 3.5 '; '1e2'; NULL; 'x'"),
+    "stamp": (
+        "string",
+        "'2026-01-02'; '2026-01-02T10:00:00Z'; '2026-01-02 10:00:00.123456'; "
+        "'2026-01-02 23:00:00-05:00'; 'junk'",
+    ),
+    "flag": ("string", "'true'; 'yes'; 'n'; '1'; 'F'"),
+    "tags": (
+        of("array", items=column("tag", "string")),
+        "ARRAY['b', 'a', NULL, 'a']; ARRAY['c']; ARRAY[]; NULL; ARRAY['a']",
+    ),
+    "spot": (SPOT, "ROW(3, 'p'); ROW(NULL, 'q'); NULL; ROW(1, NULL); ROW(5, 'r')"),
+    "attrs": (
+        of("map", items=column("count", "integer")),
+        "MAP(ARRAY['k'], ARRAY[1]); MAP(ARRAY['j'], ARRAY[2]); NULL; NULL; NULL",
+    ),
+    "doc": (
+        "string",
+        """'{"a": 1, "b": {"c": "z"}, "l": [5, 6]}'; '{"a": "7"}'; '{"a": null}'; NULL; '{}'""",
+    ),
+}
+TABLE = table(**{name: type for name, (type, _) in COLUMNS.items()})
+AT_ONCE = 40  # expressions in one query, since Trino takes as long over one
 
 
-def comparable(rows):
-    def cell(value):
-        if isinstance(value, datetime):
-            return value.replace(tzinfo=None).isoformat().removesuffix("T00:00:00")
-        if isinstance(value, float | Decimal | int):
-            return round(float(value), 6)
-        return value.isoformat() if isinstance(value, date) else value
-
-    return sorted((tuple(map(cell, row)) for row in rows), key=repr)
+def rows_in(type_name):
+    cells = (
+        [f"CAST({cell} AS {type_name(each.type)})" for cell in COLUMNS[each.name][1].split("; ")]
+        for each in TABLE.columns
+    )
+    rows = ", ".join(f"({', '.join(row)})" for row in zip(*cells, strict=True))
+    return f"SELECT * FROM (VALUES {rows}) t({', '.join(COLUMNS)})"
 
 
-def test_both_engines_give_the_same_rows(trino, folder):
-    mesh = empty_mesh(folder)
-    mesh.product("shop.t_v1", COLUMNS, csv="")
-    inputs = {key: product.table for key, product in mesh.open().products.items()}
-    trino.create_staging()
-    con, differences = duckdb.connect(), []
-    with trino.connect() as cluster:
-        run = {"duckdb": lambda sql: con.execute(sql).fetchall(), "trino": cluster.rows}
-        for rows in run.values():
-            rows("CREATE SCHEMA shop")
-            rows(TABLE)
-        for written_in, engine, cases in (("duckdb", "trino", DUCKDB), ("trino", "duckdb", TRINO)):
-            for sql in (case.replace(" T", " shop.t_v1") for case in cases):
-                expected = comparable(run[written_in](sql))
-                try:
-                    found = comparable(
-                        run[engine](translate(sql, written_in, engine, folder, inputs))
-                    )
-                except Exception as error:
-                    found = error
-                differences += [(sql, expected, found)] * (found != expected)
-        assert {row[0].lower() for row in cluster.rows("SHOW FUNCTIONS")} >= LISTED
+def comparable(value):
+    """Numbers to 12 digits. A midnight is its date, as it is to a contract."""
+    match value:
+        case datetime() if value.tzinfo:
+            return f"{comparable(value.astimezone(UTC).replace(tzinfo=None))}Z"
+        case date() | time():
+            return value.isoformat().removesuffix("T00:00:00")
+        case bool():
+            return str(value)
+        case int() | float() | Decimal():
+            return float(f"{value:.12g}") + 0 if math.isfinite(value) else str(value)
+        case list() | tuple():
+            return list(map(comparable, value))
+        case dict():
+            return {key: comparable(item) for key, item in sorted(value.items())}
+    return value
+
+
+def queries(dialect):
+    """Each with the cases that its columns hold, or with none if it is one case."""
+    for kind, key in (("values", "id"), ("aggregates", "1")):
+        cases = (CASES / f"{dialect}_{kind}.txt").read_text(encoding="utf-8").splitlines()
+        for start in range(0, len(cases), AT_ONCE):
+            some = [key, *cases[start : start + AT_ONCE]]
+            columns = ", ".join(f"{case} AS c{index}" for index, case in enumerate(some))
+            yield f"SELECT {columns} FROM shop.t", some
+    for query in (CASES / f"{dialect}_queries.txt").read_text(encoding="utf-8").splitlines():
+        yield query, None
+
+
+@pytest.mark.parametrize(("written_in", "engine"), [("duckdb", "trino"), ("trino", "duckdb")])
+def test_both_engines_give_the_same_rows(trino, written_in, engine):
+    differences = []
+    with connect() as con, trino.connect() as cluster:
+        con.execute(f"CREATE SCHEMA shop; CREATE TABLE shop.t AS {rows_in(sql_type)}")
+
+        def rows(dialect, sql):
+            if dialect == "duckdb":
+                found = con.execute(sql).fetchall()
+            else:
+                found = cluster.rows(through_views(parse(sql), {"shop.t": rows_in(trino_type)}))
+            return sorted((comparable(plain_value(list(row))) for row in found), key=repr)
+
+        for sql, cases in queries(written_in):
+            translated = translate(sql, written_in, engine, Path("t.sql"), {"shop.t": TABLE})
+            expected, found = rows(written_in, sql), rows(engine, translated)
+            pairs = [(sql, expected, found)]
+            if cases:
+                columns = (zip(*each, strict=True) for each in (expected, found))
+                pairs = zip(cases, *columns, strict=True)
+            differences += [pair for pair in pairs if pair[1] != pair[2]]
     assert not differences, "\n".join(map(str, differences))
+
+
+def test_trinos_own_sql_is_run_as_it_was_written(trino):
+    """dmesh parses it, and writes it out again with each table as the team may see it."""
+    rows = rows_in(trino_type)
+    with trino.connect() as cluster:
+        for sql in (sql for sql, cases in queries("trino") if cases):
+            direct = cluster.rows(sql.replace("shop.t", f"({rows})"))
+            rewritten = cluster.rows(through_views(parse(sql), {"shop.t": rows}))
+            assert sorted(rewritten, key=repr) == sorted(direct, key=repr)

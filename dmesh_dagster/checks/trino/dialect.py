@@ -1,9 +1,9 @@
 """A condition's SQL as Trino spells it. sqlglot translates, and this mends what would differ."""
 
-import re
-
 import sqlglot
 from sqlglot import exp
+
+from dmesh_dagster.mesh.translation.literals import java_pattern
 
 _TIMES = exp.DataType.TEMPORAL_TYPES - {exp.DataType.Type.DATE}
 # DuckDB functions that sqlglot does not know, in DuckDB SQL that it does. `x` is the argument.
@@ -13,12 +13,6 @@ _SPELLED_OUT = {
     "list_count": "array_length(list_filter(x, lambda __n: __n IS NOT NULL))",
     "list_unique": "array_length(list_filter(array_distinct(x), lambda __n: __n IS NOT NULL))",
 }
-_PATTERN_TOKEN = re.compile(
-    r"\\Q.*?(?:\\E|\Z)|\\[pPx]\{[^}]*\}|\\.|\(\?P<\w+>|\[:\^?[a-z]+:\]|\[\^?\]?|.", re.DOTALL
-)
-_WORD = "0-9A-Za-z_"
-_OUTSIDE_CLASS = {r"\d": "[0-9]", r"\D": "[^0-9]", r"\w": f"[{_WORD}]", r"\W": f"[^{_WORD}]"}
-_INSIDE_CLASS = {r"\d": "0-9", r"\w": _WORD, "[": r"\[", "[^": r"\[^", "&": r"\&"}
 
 
 def to_trino(sql: str) -> str:
@@ -45,17 +39,3 @@ def _mend(node: exp.Expr) -> exp.Expr:
     elif isinstance(node, exp.Literal) and node.name.isdigit() and len(node.name) > 18:
         return node if node.is_string else exp.cast(exp.Literal.string(node.name), "decimal(38,0)")
     return node
-
-
-def java_pattern(pattern: str) -> str:
-    """An RE2 pattern that means the same in Trino, where `$` would pass a trailing line break."""
-    outside = _OUTSIDE_CLASS | ({} if re.search(r"\(\?[is]*m", pattern) else {"$": r"\z"})
-    parts, in_class = [], False
-    for token in _PATTERN_TOKEN.findall(pattern):
-        if in_class:
-            parts.append(_INSIDE_CLASS.get(token, token))
-            in_class = token not in ("]", "[]", "[^]")
-        else:
-            parts.append("(" if token.startswith("(?P<") else outside.get(token, token))
-            in_class = token in ("[", "[^", "[]", "[^]")
-    return "".join(parts)

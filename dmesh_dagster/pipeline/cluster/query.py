@@ -20,13 +20,13 @@ def answer_in_cluster(
     views = {name: sql for each in read for name, sql in views_for(mesh, each, team).items()}
     with Cluster(trino) as cluster:
         columns, rows = cluster.stream(through_views(query, views))
-        yield columns, (tuple(map(_plain, row)) for row in rows)
+        yield columns, (tuple(map(plain_value, row)) for row in rows)
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
     """As DuckDB gives it. The client makes a tuple of a row."""
     if isinstance(value, tuple):
-        return dict(zip(vars(value)["_names"], map(_plain, value), strict=True))
+        return dict(zip(vars(value)["_names"], map(plain_value, value), strict=True))
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list) else value
+        return {key: plain_value(item) for key, item in value.items()}
+    return list(map(plain_value, value)) if isinstance(value, list) else value

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 
-import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
@@ -12,6 +11,7 @@ from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.governance.access import trino_condition
 from dmesh_dagster.mesh.model import Mesh
 from dmesh_dagster.mesh.sql import table_name
+from dmesh_dagster.mesh.translation.parsing import parse_plainly
 from dmesh_dagster.pipeline import serving
 from dmesh_dagster.storage.versions import INGESTED_AT, PUBLISHED_AT, Publication
 from dmesh_dagster.storage.views import FILE, TIMES
@@ -53,10 +53,9 @@ def views_for(mesh: Mesh, publication: Publication, team: str | None) -> dict[st
 
 def parse(sql: str) -> exp.Expr:
     try:
-        statements = sqlglot.parse(sql, dialect="trino")
+        queries = parse_plainly(sql, "trino")
     except SqlglotError as error:
         raise DmeshError(f"This is not Trino SQL: {str(error).partition(chr(10))[0]}") from None
-    queries = [each for each in statements if each and not isinstance(each, exp.Semicolon)]
     writes = any(each.find(exp.DML, exp.DDL, exp.Command, exp.Into) for each in queries)
     if len(queries) != 1 or writes or not isinstance(queries[0], exp.Query | exp.Values):
         raise DmeshError("Only one query that reads can run here.", fix="Use SELECT.")

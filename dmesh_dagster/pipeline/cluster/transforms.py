@@ -3,20 +3,23 @@
 from dmesh_dagster.contracts.model import Table
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.trino.cluster import TrinoError
+from dmesh_dagster.mesh.dialects import Columns
 from dmesh_dagster.mesh.model import SqlBuild
+from dmesh_dagster.mesh.portability import transform_sql
 from dmesh_dagster.pipeline.cluster.reading import parse, through_views, views_for
 from dmesh_dagster.pipeline.cluster.runner import ClusterRunner
 from dmesh_dagster.pipeline.load import Load, blamed_on
 from dmesh_dagster.pipeline.outcome import Fault
 from dmesh_dagster.pipeline.sandbox import tables_in
-from dmesh_dagster.pipeline.steps.explaining import explain, require_declared
+from dmesh_dagster.pipeline.steps.transform_errors import explain, require_declared
 
 
 def run_in_cluster(
     load: Load, runner: ClusterRunner, build: SqlBuild, sources: dict[str, str], table: Table
 ) -> Batch:
     """`sources` are relations on the load's own DuckDB connection, by name."""
-    query = parse(build.sql)
+    described = {name: _columns(load, rows) for name, rows in sources.items()}
+    query = parse(transform_sql(load.ws.mesh, load.product, "trino", described))
     views: dict[str, str] = {}
     require_declared(load, tables_in(query, build.file), build.file)
     for publication in filter(None, map(load.ws.publication, load.product.inputs)):
@@ -30,3 +33,8 @@ def run_in_cluster(
             raise explain(
                 load, error.name, error.details, build.file, static=error.static
             ) from None
+
+
+def _columns(load: Load, relation: str) -> Columns:
+    described = load.con.sql(f"FROM {relation}")
+    return tuple(zip(described.columns, map(str, described.types), strict=True))

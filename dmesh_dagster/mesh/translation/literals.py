@@ -1,0 +1,85 @@
+"""Patterns, formats and paths, as the other engine spells them. None is one that it cannot."""
+
+import re
+from collections.abc import Mapping
+
+_PATTERN_TOKEN = re.compile(
+    r"\\Q.*?(?:\\E|\Z)|\\[pPx]\{[^}]*\}|\\.|\(\?P<\w+>|\[:\^?[a-z]+:\]|\[\^?\]?|.", re.DOTALL
+)
+# RE2 keeps these classes to ASCII.
+_CLASSES = {"d": "0-9", "w": "0-9A-Za-z_", "s": r"\t\n\f\r "}
+_POSIX = {"alpha": "A-Za-z", "alnum": "0-9A-Za-z", "upper": "A-Z", "lower": "a-z", "digit": "0-9"}
+_OUTSIDE_CLASS = {rf"\{name}": f"[{members}]" for name, members in _CLASSES.items()} | {
+    rf"\{name.upper()}": f"[^{members}]" for name, members in _CLASSES.items()
+}
+_INSIDE_CLASS = (
+    {rf"\{name}": members for name, members in _CLASSES.items()}
+    | {f"[:{name}:]": members for name, members in _POSIX.items()}
+    | {"[": r"\[", "[^": r"\[^", "&": r"\&"}
+)
+_MYSQL_OF_STRFTIME = {f"%{code}": f"%{code}" for code in "YymdHpbaj%"} | {
+    "%I": "%h",
+    "%M": "%i",
+    "%S": "%s",
+    "%B": "%M",
+    "%A": "%W",
+    "%G": "%x",
+    "%V": "%v",
+    "%-d": "%e",
+    "%-m": "%c",
+    "%-H": "%k",
+}
+_STRFTIME_OF_MYSQL = {theirs: ours for ours, theirs in _MYSQL_OF_STRFTIME.items()} | {
+    "%S": "%S",
+    "%T": "%H:%M:%S",
+}
+_STRFTIME_OF_JODA = {"yyyy": "%Y", "MM": "%m", "dd": "%d", "HH": "%H", "mm": "%M", "ss": "%S"}
+
+
+def java_pattern(pattern: str) -> str:
+    """An RE2 pattern that means the same in Trino, where `$` would pass a trailing line break."""
+    outside = _OUTSIDE_CLASS | ({} if re.search(r"\(\?[is]*m", pattern) else {"$": r"\z"})
+    parts, in_class = [], False
+    for token in _PATTERN_TOKEN.findall(pattern):
+        if in_class:
+            parts.append(_INSIDE_CLASS.get(token, token))
+            in_class = token not in ("]", "[]", "[^]")
+        else:
+            parts.append("(" if token.startswith("(?P<") else outside.get(token, token))
+            in_class = token in ("[", "[^", "[]", "[^]")
+    return "".join(parts)
+
+
+def java_replacement(replacement: str, added_groups: int = 0) -> str | None:
+    """`added_groups` come before the pattern's own. A digit is escaped, as it could extend a $1."""
+    groups = {rf"\{number}": f"${number + added_groups}" for number in range(1, 9)}
+    plain = {character: "\\" + character for character in "$0123456789"} | {"\\\\": "\\\\"}
+    return _respelled(replacement, r"\\.?|[$0-9]", groups | plain)
+
+
+def re2_replacement(replacement: str) -> str | None:
+    return _respelled(replacement, r"\\.?|\$\d*", {f"${n}": rf"\{n}" for n in range(10)})
+
+
+def mysql_format(format: str) -> str | None:
+    return _respelled(format, "%-?.?", _MYSQL_OF_STRFTIME)
+
+
+def strftime_of_mysql(format: str) -> str | None:
+    return _respelled(format, "%.?", _STRFTIME_OF_MYSQL)
+
+
+def strftime_of_joda(format: str) -> str | None:
+    return _respelled(format, "[A-Za-z]+|['%]", _STRFTIME_OF_JODA)
+
+
+def json_path(path: str) -> str | None:
+    """Only keys and positions, which both engines read alike."""
+    path = path if path.startswith("$") else f"$.{path}"
+    return path if re.fullmatch(r"\$(\.\w+|\[\d+\])*", path, re.ASCII) else None
+
+
+def _respelled(text: str, token: str, spellings: Mapping[str, str]) -> str | None:
+    if not spellings.keys() >= set(re.findall(token, text)):
+        return None
+    return re.sub(token, lambda found: spellings[found[0]], text)
