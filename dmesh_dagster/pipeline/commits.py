@@ -161,10 +161,18 @@ def finish_abandoned(ws: Workspace, now: datetime) -> None:
 def _recover(ws: Workspace, key: str, now: datetime) -> "StoredTable":
     table = ws.tables.open(key)
     settle(ws, table)
+    _follow_files(ws, table)
     _clear_staging(ws, key)  # what stays is tried again, and reported, by the next writer
     _record_crash(ws, key, _KILLED, now)
     _end_work(ws, key)
     return table
+
+
+def _follow_files(ws: Workspace, table: "StoredTable") -> None:
+    """A move or a repair that was cut short leaves the state naming the files' old place."""
+    if table.current and (stored := table.publication(table.current)) != ws.publication(table.key):
+        with ws.state.begin() as connection:
+            published.save(connection, stored)
 
 
 def _record_crash(ws: Workspace, key: str, error: str, now: datetime) -> None:

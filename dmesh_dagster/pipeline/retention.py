@@ -1,5 +1,6 @@
 """Which rows are older than their contract's `retention`."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -45,8 +46,8 @@ def rows_past_retention(
         return 0
     if all(column.name != retention.column for column in publication.contents.columns):
         return 0  # it comes with the next load
-    runner = runner_for(ws, product.key, con.cursor(), ws.home)
-    with runner.engine, explained(f"Cannot read {product.key}"):
+    runner = runner_for(ws, product.key, con, ws.home)
+    with runner.engine if ws.trino else nullcontext(), explained(f"Cannot read {product.key}"):
         rows = runner.stored(publication)
         [(count,)] = runner.rows(f"SELECT count(*) FROM {rows} WHERE {retention.lapsed(now)}")
     return int(count)

@@ -113,6 +113,8 @@ class Workspace:
         from dmesh_dagster.storage.catalog import open_catalog
         from dmesh_dagster.storage.tables import Tables
 
+        if not homes.is_displaced(self.home):
+            homes.enter(self.home)  # a catalog in a home with no marker would look restored
         url = expand(self.storage.catalog or "") or sqlite_url(self.home / "catalog.sqlite")
         warehouse = expand(self.storage.warehouse or "").rstrip("/") or str(self.home / "tables")
         if "://" not in warehouse:

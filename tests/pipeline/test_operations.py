@@ -12,6 +12,7 @@ from dmesh_dagster.pipeline import attempt
 from dmesh_dagster.pipeline.operations.deletion import delete_rows
 from dmesh_dagster.pipeline.operations.history import roll_back
 from dmesh_dagster.pipeline.operations.maintenance import maintain
+from dmesh_dagster.storage import relocation
 from dmesh_dagster.storage.state.announcements import announcements
 from dmesh_dagster.storage.state.attempts import attempts, under_way
 from dmesh_dagster.storage.state.audit import audit_log
@@ -271,6 +272,19 @@ def test_a_home_that_was_carried_elsewhere_can_be_moved_into_new_storage(
     shutil.rmtree(shop.home)
     shutil.rmtree(copy.home / "tables")
     assert ok(copy.load("id,amount,day", "4,1,")).rows == 4 == len(copy.rows())
+
+
+def test_a_merge_after_a_move_that_was_cut_short_keeps_each_row_once(folder):
+    shop = events(folder, mode="merge")
+    ok(shop.load("id,amount", "1,1", "2,2"))
+    shop.files.update("mesh.yaml", storage={"warehouse": "../lake"})
+    tables = shop.ws.tables
+    relocation.copy_files(
+        tables.io, tables.open(EVENTS).iceberg.location(), tables.location(EVENTS)
+    )
+    assert relocation.adopt(tables, EVENTS)
+    ok(shop.load("id,amount", "2,9"))
+    assert shop.rows() == [(1, 1), (2, 9)]
 
 
 @pytest.mark.slow

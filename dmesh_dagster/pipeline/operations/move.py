@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from importlib import import_module
 
-from sqlalchemy import Engine, func, select
+from sqlalchemy import Connection, Engine, Table, func, select
 
 from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.settings.engine import Engine as EngineChoice
@@ -86,8 +86,8 @@ def _require_empty(old: Engine, new: Engine) -> None:
 def _copy_tables(old: Workspace, new: Workspace, keys: list[str]) -> None:
     sources = [table for table in map(old.tables.open, keys) if table.current]
     for source in sources:
-        there = new.tables.open(source.key).current
-        if there and there != source.current:
+        there = new.tables.open(source.key)
+        if there.is_foreign or there.current not in (None, source.current):
             raise DmeshError(
                 f"The new catalog already has another {source.key}, so nothing was moved."
             )
@@ -102,7 +102,7 @@ def _copy_tables(old: Workspace, new: Workspace, keys: list[str]) -> None:
 
 
 def _copy_state(old: Engine, new: Engine) -> None:
-    for module in pkgutil.iter_modules(state.__path__):
+    for module in pkgutil.iter_modules(state.__path__):  # each declares its tables
         import_module(f"{state.__name__}.{module.name}")
     with old.connect() as source, new.begin() as target:
         for table in reversed(metadata.sorted_tables):
@@ -110,11 +110,13 @@ def _copy_state(old: Engine, new: Engine) -> None:
         for table in metadata.sorted_tables:
             for rows in source.execute(select(table)).mappings().partitions(5_000):
                 target.execute(table.insert(), [dict(row) for row in rows])
-            if (
-                new.dialect.name == "postgresql"
-                and (counter := table.autoincrement_column) is not None
-            ):
-                sequence = func.pg_get_serial_sequence(table.name, counter.name)
-                target.execute(
-                    select(func.setval(sequence, func.coalesce(func.max(counter), 0) + 1, False))
-                )
+            if new.dialect.name == "postgresql":
+                _continue_ids(target, table)
+
+
+def _continue_ids(connection: Connection, table: Table) -> None:
+    """Rows that bring their own ids do not advance PostgreSQL's sequence."""
+    if (ids := table.autoincrement_column) is not None:
+        sequence = func.pg_get_serial_sequence(table.name, ids.name)
+        following = func.coalesce(func.max(ids), 0) + 1
+        connection.execute(select(func.setval(sequence, following, False)))

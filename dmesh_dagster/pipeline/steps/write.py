@@ -1,11 +1,11 @@
 """Turning a planned change into data files, and those into the table's next version."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from dmesh_dagster.checks.report import Report
+from dmesh_dagster.checks.report import Report, Violation
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.types import sql_type
 from dmesh_dagster.mesh.model import Product
@@ -49,7 +49,7 @@ def draft(
 ) -> Draft:
     product, writer = load.product, load.writer
     earlier = load.previous.marks if load.previous else {}
-    if empty and change.drop != EVERY_ROW and DEGRADED in earlier:  # no rows are no clean load
+    if empty and change.drop != EVERY_ROW and DEGRADED in earlier:  # its rows all stay
         marks = {**marks, DEGRADED: earlier[DEGRADED]}
     types = {name: sql_type(type) for name, type in column_types(product).items()}
     layout = writer.table.layout_for(types, partitioning(product))
@@ -100,28 +100,32 @@ def files_without(
 
 def with_effects(load: Load, change: Change, drafted: Draft, report: Report) -> Report:
     """Adds what the load does to the table, where the batch's size does not tell."""
-    settings = load.product.settings
-    if settings.mode in ("append", "merge"):
-        skipped = report.rows - drafted.written - change.deletions
-        note = f"Rows written: {drafted.written:,}. Already published: {skipped:,}."
-        note += f" Deletions: {change.deletions:,}." if change.deletions else ""
-        report = replace(report, notes=(*report.notes, note))
-    if not report.rows and settings.mode != "replace" and not load.partition:
+    notes = (*report.notes, *_notes(load, change, drafted, report.rows))
+    return with_violations(replace(report, notes=notes), _near_ceiling(load, drafted))
+
+
+def _notes(load: Load, change: Change, drafted: Draft, rows: int) -> Iterator[str]:
+    mode = load.product.settings.mode
+    if mode in ("append", "merge"):
+        skipped = rows - drafted.written - change.deletions
+        deletions = f" Deletions: {change.deletions:,}." if change.deletions else ""
+        yield f"Rows written: {drafted.written:,}. Already published: {skipped:,}.{deletions}"
+    if not rows and mode != "replace" and not load.partition:
         with load.ws.state.connect() as connection:
             refusal = standing_refusal(connection, load.product)
         if refusal and refusal.batch_rows:
-            note = "This batch is empty, so it does not make up for the refused batch before it."
-            report = replace(report, notes=(*report.notes, note))
-    ceiling, count = settings.partitions.ceiling, len({file.partition for file in drafted.files})
-    if not ceiling or count < ceiling * _NEAR_CEILING:
-        return report
-    message = (
-        f"The table has {count:,} partitions, and its ceiling is {ceiling:,}. "
-        "Use a longer period, delete old rows, or raise `partitions.ceiling`."
-    )
-    return with_violations(
-        report, [load.violation("partitions", message, severity=Severity.WARNING)]
-    )
+            yield "This batch is empty, so it does not make up for the refused batch before it."
+
+
+def _near_ceiling(load: Load, drafted: Draft) -> Iterator[Violation]:
+    ceiling = load.product.settings.partitions.ceiling
+    count = len({file.partition for file in drafted.files})
+    if ceiling and count >= ceiling * _NEAR_CEILING:
+        message = (
+            f"The table has {count:,} partitions, and its ceiling is {ceiling:,}. "
+            "Use a longer period, delete old rows, or raise `partitions.ceiling`."
+        )
+        yield load.violation("partitions", message, severity=Severity.WARNING)
 
 
 def _version(load: Load, now: datetime) -> Version:
