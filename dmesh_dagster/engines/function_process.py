@@ -45,10 +45,11 @@ class _Refusal(DmeshError):
     """Our own words, where any other error is the team's."""
 
 
-def main(folder: Path) -> None:
+def main(path: str) -> None:
     _end_with_parent()
+    folder = Path(path)
     request = Request(**json.loads((folder / REQUEST).read_text(encoding="utf-8")))
-    called = False
+    sys.argv, called = [request.file], False
     try:
         function = _find_function(_run_file(request.file), request.function)
         arguments = {
@@ -184,7 +185,3 @@ def _raised(error: BaseException, file: str, *, called: bool) -> Raised:
         called=called,
         passing=isinstance(error, ConnectionError | TimeoutError),
     )
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))

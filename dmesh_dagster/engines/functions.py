@@ -24,6 +24,11 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _STDERR = 2
+# The import path goes as arguments. In PYTHONPATH it would reach programs that the function runs.
+_START = (
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from dmesh_dagster.engines.function_process import main; main(sys.argv[1])"
+)
 
 
 @dataclass
@@ -75,10 +80,8 @@ def call_source(con: Connection, file: Path, name: str) -> "pa.Table":
 
 
 def _run(folder: Path) -> int:
-    module = "dmesh_dagster.engines.function_process"
     process = subprocess.Popen(
-        [sys.executable, "-P", "-u", "-X", "faulthandler", "-m", module, folder],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        [sys.executable, "-u", "-X", "faulthandler", "-c", _START, folder, *sys.path],
         stdin=subprocess.PIPE,  # it ends itself when this closes, even if we are killed
         stdout=_STDERR,
         start_new_session=True,

@@ -31,3 +31,16 @@ def test_a_failure_shows_no_value(con, write, folder, code, kind, words):
         source_relation(con, SOURCE, folder)
     assert failed.type is kind
     assert "secret" not in str(failed.value)
+
+
+def test_a_function_gets_our_import_path_and_an_unchanged_environment(
+    con, write, folder, monkeypatch
+):
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    write(
+        "client.py", "import os\nassert 'PYTHONPATH' not in os.environ\nraise NameError('reached')"
+    )
+    write("api.py", "import client")
+    with pytest.raises(DmeshError, match="reached"):
+        source_relation(con, SOURCE, folder)
