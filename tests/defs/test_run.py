@@ -71,7 +71,7 @@ def test_a_broken_file_stops_only_its_own_product(mesh, dmesh):
 
     ran = dmesh("run", "--format", "json")
 
-    assert ran.code == 1
+    assert (ran.code, ran.json["passed"]) == (1, False)
     assert outcomes(ran) == {SUBSCRIPTIONS: "failed", MRR: "skipped", "ops.sites_v1": "published"}
     assert "requird" in ran.json["products"][0]["error"]
 

@@ -25,7 +25,7 @@ _Times = tuple[float, float]  # seconds met, and seconds breached
 class SlaMetrics:
     attainment_percent: float | None  # of the time that was measured
     measured_percent: float | None  # of the period
-    by_kind: Mapping[str, float | None]
+    attainment_percent_by_kind: Mapping[str, float | None]
 
 
 @dataclass(frozen=True)

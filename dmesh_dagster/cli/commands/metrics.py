@@ -57,7 +57,8 @@ def _summary(metrics: "Metrics") -> Iterator[tuple[str, str]]:
 
     slas, incidents, changes = metrics.slas, metrics.incidents, metrics.changes
     yield "SLAs kept", _said(percent, slas.attainment_percent)
-    yield from ((f"  {kind}", _said(percent, kept)) for kind, kept in slas.by_kind.items())
+    for kind, kept in slas.attainment_percent_by_kind.items():
+        yield f"  {kind}", _said(percent, kept)
     yield "  time that was measured", _said(percent, slas.measured_percent)
     yield "Incidents", f"{incidents.opened:,} ({incidents.still_open:,} still open)"
     yield "  median time to acknowledge", _said(span, incidents.median_seconds_to_acknowledge)

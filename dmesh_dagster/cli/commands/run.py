@@ -49,9 +49,10 @@ def command(
     told = {error for entry in ws.mesh.unregistered.values() for error in entry.errors}
     errors = [each for each in ws.mesh.findings if each.severity is Severity.ERROR]
     others = [] if tables else [each for each in errors if each not in told]
+    passed = not others and not any(ran.is_broken for ran in runs)
     if format is Format.JSON:
-        products = [ran.to_json() for ran in runs]
-        print_json({"products": products, "findings": [each.to_json() for each in others]})
+        products, findings = [ran.to_json() for ran in runs], [each.to_json() for each in others]
+        print_json({"passed": passed, "products": products, "findings": findings})
     else:
         print_runs(ws, runs)
         for finding in others:
@@ -59,7 +60,7 @@ def command(
         counts = Counter(ran.outcome for ran in runs)
         summary = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
         console().print(summary or "No product is active yet, so nothing ran.", style="bold")
-    raise typer.Exit(1 if others or any(ran.is_broken for ran in runs) else 0)
+    raise typer.Exit(0 if passed else 1)
 
 
 def _choose(ws: "Workspace", tables: list[str] | None) -> list[str]:
