@@ -178,7 +178,7 @@ def _field(rows: Rows, index: int, type: DataType, spelling: str | None) -> Fiel
         exact=raw == value,
         nested=type.kind in NESTED,
         finer=finer_digits(type),
-        hint=lambda text: hint_for_cell(text, type),
+        hint=lambda text: hint_for_cell(text, type, spelling),
     )
 
 

@@ -70,3 +70,8 @@ def test_long_cells_whose_lines_look_like_rows_are_read(check):
     rows = "".join(f'{index},"{cell}"\n' for index, cell in enumerate(cells))
     ran = check("logicalType: string, required: true", f"id,v\n{rows}")
     assert "keeps the contract: 6,000 rows" in ran.text
+
+
+def test_a_point_under_a_pinned_comma_is_told_of_the_setting(check):
+    ran = check("logicalType: number", "id,v\n1,19.90\n", "--decimal", ",")
+    assert (ran.code, "taken to be a comma" in ran.out) == (1, True)

@@ -13,7 +13,7 @@ NULL_WORDS = {"", "na", "n/a", "#n/a", "n.a.", "null", "none", "nil", "nan", "na
 }  # fmt: skip
 
 
-def hint_for_cell(text: str, type: DataType) -> str | None:
+def hint_for_cell(text: str, type: DataType, spelling: str | None = None) -> str | None:
     """For a cell of a text file, which the settings of a source can change the reading of."""
     text = text.strip()
     if text.lower() in NULL_WORDS:
@@ -21,6 +21,13 @@ def hint_for_cell(text: str, type: DataType) -> str | None:
     spelled = any(re.fullmatch(numbers.shape(mark), text) for mark in ".,")
     if type.kind in NUMBERS and spelled and not re.fullmatch(numbers.PLAIN, text):
         return f"If its marks are misread, set {setting('decimal')} to '.' or ','."
+    if (
+        type.kind in NUMBERS
+        and spelled
+        and spelling == ","
+        and not re.fullmatch(numbers.shape(","), text)
+    ):
+        return f"The file's decimal mark is taken to be a comma. See {setting('decimal')}."
     if re.fullmatch(r"#[A-Z/0]+[!?]", text):
         return "It is the error of a spreadsheet's formula."
     if type.kind in NUMBERS and not spelled and re.search(r"\d", text):
