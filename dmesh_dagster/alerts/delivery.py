@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -86,15 +86,16 @@ def deliver(ws: Workspace, now: datetime) -> list[Delivery]:
 def send_now(
     ws: Workspace, recipient: str, channel: Channel, message: Message, now: datetime
 ) -> Delivery:
+    tried = Delivery(recipient, channel.name, message.title, "waiting", tries=1, queued_at=now)
     try:
         if reaches_people(ws.mesh.settings.alerts, channel):
             send(ws.mesh.settings, channel, message, now)
-            return Delivery(recipient, channel.name, message.title, "sent")
+            return replace(tried, result="sent")
         write_to_file(ws.home, recipient, message, now)
-        return Delivery(recipient, channel.name, message.title, "filed")
+        return replace(tried, result="filed")
     except Exception as error:  # a library's own text could hold the channel's address
         shown = str(error) if isinstance(error, DmeshError) else f"{type(error).__name__}."
-        return Delivery(recipient, channel.name, message.title, "waiting", shown)
+        return replace(tried, error=shown)
 
 
 def is_sent_elsewhere(connection: Connection, ws: Workspace, now: datetime) -> bool:
@@ -156,4 +157,4 @@ class _Sender:
                     done_at=None if delivery.error else self.now,
                 )
             )
-        return delivery
+        return replace(delivery, tries=row.tries + 1, queued_at=row.queued_at)

@@ -35,6 +35,8 @@ def monitor_problem(ran_at: datetime | None, now: datetime) -> str | None:
     fix = "Start Dagster's daemon (`dmesh dev`), or run `dmesh monitor` every minute."
     if ran_at is None:
         return f"The monitor has never run, so no SLA is watched and nothing escalates. {fix}"
+    if ran_at - now > MONITOR_OVERDUE:
+        return "The monitor's last pass is dated in the future, by a wrong clock or by --now."
     if now - ran_at > MONITOR_OVERDUE:
         return f"The monitor has stopped: it last ran {show_duration(now - ran_at)} ago. {fix}"
     return None

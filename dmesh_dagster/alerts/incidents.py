@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
@@ -50,13 +50,6 @@ class Incident(Condition, Progress):
     @property
     def headline(self) -> str:
         return f"{self.table} {self.summary}"
-
-    def to_json(self, now: datetime) -> dict[str, Any]:
-        internal = ("also_tell", "tell_consumers", "taken")
-        shown = {name: value for name, value in vars(self).items() if name not in internal}
-        times = {name: at.isoformat() for name, at in shown.items() if isinstance(at, datetime)}
-        held_back = list(self.held_back)
-        return {"id": self.id, "state": self.state(now), **shown, **times, "held_back": held_back}
 
 
 def find_incidents(connection: Connection, *where: ColumnElement[bool]) -> list[Incident]:

@@ -49,6 +49,10 @@ class Pass:
     undelivered: list[Delivery] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # of the monitor itself
 
+    @property
+    def passed(self) -> bool:
+        return not (self.open or self.undelivered or self.faults)
+
 
 def monitor_pass(ws: Workspace, now: datetime, *, hurry: bool = False) -> Pass:
     """In a hurry, a long reconciliation goes on in the background, and a later pass tells of it."""

@@ -57,10 +57,11 @@ def _announce(ws: Workspace, row: Row[Any], now: datetime) -> None:
     with ws.state.connect() as connection:
         told = next((r for r in registrations.history(connection, key) if r.announced_at), None)
     product, notice = ws.mesh.products.get(key), None
+    old = product and ((told and registry.contract_in(told, product)) or ws.published_contract(key))
     if product is None:
         if told and told.status in _SERVED:
             notice = _ending_notice(ws.mesh, row, told)
-    elif old := (told and registry.contract_in(told, product)) or ws.published_contract(key):
+    elif old and old.text != product.contract.text:
         published = ws.published_contract(key) or old
         since_published = deployed_standing(ws, product, published, now)
         if since_published.unapproved and ws.version(key):

@@ -4,9 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from math import floor
-from typing import Any
-
-from pydantic_core import to_jsonable_python
 
 from dmesh_dagster.alerts.delivery import Delivery, deliveries
 from dmesh_dagster.alerts.escalation import State, Step, coming_steps
@@ -93,13 +90,6 @@ def incident_page(ws: Workspace, number: int, now: datetime) -> list[str]:
     if incident.state(now) is State.OPEN:
         lines.append(f"To take it, and stop the escalation: dmesh incidents ack {number}")
     return [printable(line) for line in lines]
-
-
-def incident_json(ws: Workspace, number: int, now: datetime) -> dict[str, Any]:
-    with ws.state.connect() as connection:
-        events = [{"at": at, "text": text} for at, text in timeline(connection, number)]
-        more = {"timeline": events, "deliveries": deliveries(connection, incident_id=number)}
-        return {**get_incident(connection, number).to_json(now), **to_jsonable_python(more)}
 
 
 def _state(incident: Incident, now: datetime) -> str:

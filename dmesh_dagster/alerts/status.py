@@ -89,7 +89,7 @@ class MeshStatus:
     unreached: Mapping[str, str]
     monitor_ran_at: datetime | None
     live_commit: str | None  # the one that the monitor last ran
-    commit: str | None  # of the files here
+    local_commit: str | None  # of the files here
     waiting_lineage_runs: int
     problems: list[str]  # with alerting itself, each with its fix
 
@@ -113,7 +113,7 @@ def mesh_status(ws: Workspace, now: datetime, tables: Collection[str] | None = N
             unreached=missed,
             monitor_ran_at=ran_at,
             live_commit=last_mark(connection, "commit")[1],
-            commit=commit_of(ws.mesh.root),
+            local_commit=commit_of(ws.mesh.root),
             waiting_lineage_runs=waiting_runs,
             problems=[problem for problem in problems if problem],
         )

@@ -220,6 +220,7 @@ def test_each_pass_pings_the_switch_and_status_says_when_it_ran(mesh, watch, inb
     assert dmesh("monitor", *now_option(minutes=1)).code == 1
     shown = dmesh("status", *now_option(minutes=31)).out
     assert "The monitor has stopped: it last ran 30 min ago" in shown
+    assert "dated in the future" in dmesh("status", *now_option(hours=-1)).out
     assert "switch was not pinged. It answered HTTP 503" in shown
 
 

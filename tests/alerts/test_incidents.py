@@ -71,7 +71,7 @@ def test_holds_have_a_name_and_delay_the_escalation(mesh, watch, inbox, dmesh):
     assert not watch.monitor(hours=26).sent
     [listed] = dmesh("incidents", "--format", "json", *now_option(hours=26)).json["incidents"]
     assert (listed["state"], listed["silenced_by"]) == ("silenced", "team lead")
-    assert listed["acknowledged_at"] == at(minutes=5).isoformat()
+    assert listed["acknowledged_until"] == "2026-03-02T11:05:00Z"
     assert "Vendor is down" in dmesh("incidents", "show", 1).out
 
     record(watch.open(), "published", at(hours=26))

@@ -265,8 +265,8 @@ def test_availability_is_probed_and_time_that_was_not_is_unknown(plant, dmesh):
     assert (total.met_seconds, total.breached_seconds) == (25 * 60, 5 * 60)
     status = dmesh("status", "--format", "json", *now_option(days=1)).json
     latency, availability = status["products"][0]["slas"]
-    assert availability["attainment_percent"] == pytest.approx(100 * 25 / 30)
-    assert availability["budget_left_percent"] == pytest.approx(100 * (1 - 5 / 216))
+    assert availability["attainment_percent"] == 83.3333
+    assert availability["budget_left_percent"] == 97.6851  # 5 of the 216 minutes allowed
     assert latency["p99_lag_seconds"] == 86_400
     shown = " ".join(dmesh("status", *now_option(days=1)).out.split())
     assert "availability 83.33%/99.5% 97.68% 30 min" in shown

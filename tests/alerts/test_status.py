@@ -1,9 +1,13 @@
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.support.meshes import MRR, SUBSCRIPTIONS
-from tests.support.monitoring import now_option
+from tests.support.monitoring import fail, now_option
+
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_status_shows_what_is_served_what_is_wrong_and_what_only_warns(mesh, watch, inbox, dmesh):
@@ -41,4 +45,19 @@ def test_status_tells_the_live_commit_from_the_one_here(mesh, watch, dmesh, monk
     shown = dmesh("status", *now_option()).out
     assert f"on commit {live}.\nThe files here are at commit {live}+uncommitted." in shown
     monkeypatch.setenv("DMESH_COMMIT", "from-image")
-    assert dmesh("status", "--format", "json").json["commit"] == "from-image"
+    assert dmesh("status", "--format", "json").json["local_commit"] == "from-image"
+
+
+def test_the_docs_name_every_field_of_the_json(watch, inbox, dmesh):
+    def names(value):
+        if isinstance(value, dict):
+            return {*value, *(name for each in value.values() for name in names(each))}
+        return {name for each in value for name in names(each)} if type(value) is list else set()
+
+    inbox.down.add("billing-oncall")
+    fail(watch)
+    commands = (["monitor"], ["monitor", "--test", "billing"], ["status"], ["incidents", "show", 1])
+    printed = [dmesh(*each, "--format", "json", *now_option()).json for each in commands]
+    docs = "".join((DOCS / page).read_text() for page in ("slas.md", "alerts.md"))
+    assert [name for name in names(printed) if not re.search(rf"`{name}(\[\])?`", docs)] == []
+    assert [each["passed"] for each in printed[:2]] == [False, False]

@@ -41,6 +41,7 @@ def list_incidents(
         if all or mesh or now or format is not Format.TEXT:
             raise DmeshError(f"Put the options after `{action}`.")
         return
+    from dmesh_dagster.alerts.as_json import incident_json
     from dmesh_dagster.alerts.incidents import find_incidents, open_incidents
     from dmesh_dagster.alerts.showing import incident_line
 
@@ -48,7 +49,7 @@ def list_incidents(
     with ws.state.connect() as connection:
         found = find_incidents(connection) if all else open_incidents(connection)
     if format is Format.JSON:
-        print_json({"incidents": [incident.to_json(moment) for incident in found]})
+        print_json({"incidents": [incident_json(incident, moment) for incident in found]})
     elif found:
         typer.echo("\n".join(incident_line(incident, moment) for incident in found))
         typer.echo(f"Next: dmesh incidents show {found[-1].id}")
@@ -147,6 +148,7 @@ def _hold(
     reason: str | None,
     format: Format,
 ) -> None:
+    from dmesh_dagster.alerts.as_json import incident_json
     from dmesh_dagster.alerts.incidents import get_incident, hold
     from dmesh_dagster.alerts.showing import incident_line
     from dmesh_dagster.contracts.durations import parse_duration
@@ -159,15 +161,16 @@ def _hold(
         hold(connection, number, kind, by=read_by(by), until=now + length, note=reason, now=now)
         incident = get_incident(connection, number)
     if format is Format.JSON:
-        print_json(incident.to_json(now))
+        print_json(incident_json(incident, now))
     else:
         typer.echo(incident_line(incident, now))
 
 
 def _show(ws: "Workspace", now: datetime, number: int, format: Format) -> None:
-    from dmesh_dagster.alerts.showing import incident_json, incident_page
+    from dmesh_dagster.alerts.as_json import whole_incident_json
+    from dmesh_dagster.alerts.showing import incident_page
 
     if format is Format.JSON:
-        print_json(incident_json(ws, number, now))
+        print_json(whole_incident_json(ws, number, now))
     else:
         typer.echo("\n".join(incident_page(ws, number, now)))

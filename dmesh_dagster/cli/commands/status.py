@@ -43,8 +43,7 @@ def command(
     now: NowOption = None,
 ) -> None:
     """Show each table's health and SLAs, open incidents, and whether alerts get through."""
-    from pydantic_core import to_jsonable_python
-
+    from dmesh_dagster.alerts.as_json import status_json
     from dmesh_dagster.alerts.status import mesh_status
     from dmesh_dagster.checks.render import printable
     from dmesh_dagster.mesh.locate import find_root
@@ -55,8 +54,7 @@ def command(
     keys = [key if key in ws.mesh.unregistered else ws.require(key).key for key in tables or ()]
     status = mesh_status(ws, moment, keys or None)
     if format is Format.JSON:
-        incidents = [incident.to_json(moment) for incident in status.incidents]
-        print_json(to_jsonable_python(vars(status) | {"incidents": incidents}))
+        print_json(status_json(status))
         return
     out = console()
     for text, style in _lines(status, detailed=bool(keys)):
@@ -90,8 +88,8 @@ def _lines(status: "MeshStatus", detailed: bool) -> "Iterator[Line]":
     if status.monitor_ran_at:
         live = f", on commit {status.live_commit}" if status.live_commit else ""
         yield f"The monitor last ran {ago(status.monitor_ran_at, status.now)}{live}.", ""
-    if status.commit not in (None, status.live_commit):
-        yield f"The files here are at commit {status.commit}.", ""
+    if status.local_commit not in (None, status.live_commit):
+        yield f"The files here are at commit {status.local_commit}.", ""
     yield from ((f"! {problem}", "yellow") for problem in status.problems)
 
 

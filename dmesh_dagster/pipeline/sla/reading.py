@@ -19,7 +19,6 @@ from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline import observed
 from dmesh_dagster.pipeline.workspace import Workspace
 
-PROBE_SECONDS = 30  # unused: `open` takes its limit from `within`
 _TIME_TO_ANSWER = timedelta(seconds=10)
 
 
@@ -51,7 +50,7 @@ class Reader:
         self._opened.close()
 
     @contextmanager
-    def open(self, product: Product, columns: Collection[str], _: float = 0) -> Iterator[Rows]:
+    def open(self, product: Product, columns: Collection[str]) -> Iterator[Rows]:
         if product.settings.observe:
             with self._ws.connect(tables=()) as con, stoppable(con):
                 yield _in_duckdb(con, observed.rows(self._ws, con, product, columns))

@@ -62,7 +62,7 @@ class Entry:
 
 def timestamp(moment: datetime) -> str:
     """A moment as the log writes it, which sorts as time does."""
-    return moment.astimezone(UTC).isoformat(timespec="microseconds")
+    return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def append(
