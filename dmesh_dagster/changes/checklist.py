@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dmesh_dagster.changes.decisions import AUTHORITY, read_decisions
+from dmesh_dagster.changes.decisions import AUTHORITY, FOLDER, read_decisions
 from dmesh_dagster.changes.lifecycle import migration_guide, sunset_of
 from dmesh_dagster.changes.rules import RULES, Bump
 from dmesh_dagster.contracts.findings import Finding, Place, Severity
@@ -15,7 +15,7 @@ from dmesh_dagster.mesh.portability import dialect_findings
 def change_findings(mesh: Mesh, files: MeshFiles | None = None) -> list[Finding]:
     faults = (*_override_faults(mesh), *_deprecation_faults(mesh), *_team_faults(mesh))
     found = [Finding(rule, Severity.ERROR, place, message) for rule, place, message in faults]
-    _, unreadable = read_decisions(files or MeshFiles(mesh.root))
+    _, unreadable = read_decisions(files or MeshFiles(mesh.root, within=FOLDER))
     return [*dict.fromkeys(found), *unreadable, *dialect_findings(mesh)]
 
 

@@ -119,6 +119,11 @@ def read_decisions(files: MeshFiles) -> tuple[Mapping[Path, Decision], list[Find
     return decisions, findings
 
 
+def decisions_in(root: Path) -> list[Decision]:
+    """Those on the disk. One that cannot be read approves nothing, and `lint` reports it."""
+    return list(read_decisions(MeshFiles(root, within=FOLDER))[0].values())
+
+
 def write_decision(root: Path, decision: Decision) -> Path:
     """A team's later word on one change replaces its earlier one."""
     subject = re.sub(r"[^\w.-]+", "-", decision.file.subject)[:100]

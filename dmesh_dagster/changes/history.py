@@ -6,18 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dmesh_dagster.changes.change import Change
-from dmesh_dagster.changes.decisions import Answer, Decision, read_decisions
+from dmesh_dagster.changes.decisions import Answer, Decision, decisions_in
 from dmesh_dagster.changes.diff import classify, ranked
 from dmesh_dagster.changes.git import Repository
 from dmesh_dagster.changes.lifecycle import is_served
 from dmesh_dagster.changes.rules import RULES, Bump, Rule
 from dmesh_dagster.contracts import loader
 from dmesh_dagster.contracts.document import decode
-from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.model import Mesh
 
-# An override is proposed from this many false positives, if they are this share of the reviews.
-ENOUGH_MARKS, ENOUGH_SHARE = 5, 0.8
+# An override is proposed from this many false positives, if they are this much of the reviews.
+_ENOUGH_MARKS, _ENOUGH_PERCENT = 5, 80
 
 
 @dataclass
@@ -32,8 +31,8 @@ class Record:
     guarded: bool = False  # whether a false positive was on a core entity
 
     @property
-    def false_positive_rate(self) -> float | None:
-        return len(self.marks) / len(self.reviewed) if self.reviewed else None
+    def false_positive_percent(self) -> float | None:
+        return _percent(len(self.marks), len(self.reviewed))
 
 
 @dataclass(frozen=True)
@@ -46,14 +45,14 @@ class History:
     def to_json(self) -> dict[str, object]:
         return {
             "changes": self.changes,
-            "review_rate": self.share(self.reviewed),
+            "review_percent": self.percent(self.reviewed),
             "rules": [
                 {
                     "rule": record.rule.id,
                     "findings": len(record.findings),
-                    "review_rate": self.share(record.changes_reviewed),
+                    "review_percent": self.percent(record.changes_reviewed),
                     "false_positives": len(record.marks),
-                    "false_positive_rate": record.false_positive_rate,
+                    "false_positive_percent": record.false_positive_percent,
                     "categories": dict(Counter(record.marks.values())),
                 }
                 for record in self.records
@@ -61,8 +60,12 @@ class History:
             "proposed_overrides": {rule.id: {"review": False} for rule in self.proposals},
         }
 
-    def share(self, count: int) -> float | None:
-        return count / self.changes if self.changes else None
+    def percent(self, count: int) -> float | None:
+        return _percent(count, self.changes)
+
+
+def _percent(part: int, whole: int) -> float | None:
+    return 100 * part / whole if whole else None
 
 
 def review_history(mesh: Mesh) -> History:
@@ -76,7 +79,7 @@ def review_history(mesh: Mesh) -> History:
                 record.reviewed.add(change.fingerprint)
         for rule in {change.rule for change in changes if change.review}:
             records[rule].changes_reviewed += 1
-    for decision in read_decisions(MeshFiles(mesh.root))[0].values():
+    for decision in decisions_in(mesh.root):
         _count_mark(records, decision)
     overridden = {
         name for name, rule in mesh.settings.changes.rules.items() if rule.review is False
@@ -103,7 +106,8 @@ def _count_mark(records: dict[Rule, Record], decision: Decision) -> None:
 def _could_relax(record: Record) -> bool:
     rule = record.rule
     guarded = rule.bump >= Bump.MAJOR or rule.exposes or rule is Rule.CORE_PROSE_CHANGED
-    wrong = len(record.marks) >= ENOUGH_MARKS and (record.false_positive_rate or 0) >= ENOUGH_SHARE
+    mostly = (record.false_positive_percent or 0) >= _ENOUGH_PERCENT
+    wrong = mostly and len(record.marks) >= _ENOUGH_MARKS
     return wrong and not guarded and not record.guarded and rule is not Rule.UNCLASSIFIED
 
 

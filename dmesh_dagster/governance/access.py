@@ -11,6 +11,7 @@ from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.dialects import translate
 from dmesh_dagster.mesh.model import Mesh, Product
 from dmesh_dagster.mesh.settings.governing import Grant
+from dmesh_dagster.mesh.translation.parsing import parse_plainly
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ def trino_condition(product: Product, condition: str) -> str:
         file,
         {product.key: product.table},
     )
-    where = sqlglot.parse_one(sql, dialect="trino").args["where"]
+    [query] = parse_plainly(sql, "trino")  # the usual parser would respell functions again
+    where = query.args["where"]
     for column in where.find_all(exp.Column):
         column.set("table", None)
     return str(where.this.sql(dialect="trino"))

@@ -32,9 +32,8 @@ def register(mesh: Mesh, now: datetime) -> Mesh:
     for product in mesh.all_declared():
         if product.contract.status == "retired":
             continue
-        own = faults[product.key] = promise_findings(product) + reconcile_findings(
-            mesh, product, now
-        )
+        own = [*promise_findings(product), *reconcile_findings(mesh, product, now)]
+        faults[product.key] = own
         for item in checklist(product, context):
             (others if item.policy.shared else own).extend(item.findings(product))
     registered = with_faults(mesh, faults, others)

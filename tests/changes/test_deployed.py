@@ -73,6 +73,7 @@ def test_approvals_still_match_when_more_merged_before_the_next_run(live):
     assert live.publish().result == "published"
 
 
+@pytest.mark.slow
 def test_an_approval_outlasts_what_merges_ahead_of_it_but_is_used_once(live):
     live.add_grace_period()
     live.approve(SUBSCRIPTIONS, "finance")

@@ -29,11 +29,11 @@ def test_the_report_proposes_to_relax_a_noisy_rule_but_never_a_break(repo):
     repo.git("checkout", "main")
     repo.git("merge", "--no-ff", "-m", "Merge", "side")
     report = repo.dmesh("changes", "report", "--format", "json").json
-    assert (report["changes"], report["review_rate"]) == (11, 10 / 11)
+    assert (report["changes"], report["review_percent"]) == (11, 1000 / 11)
     rules = {row["rule"]: row for row in report["rules"]}
-    assert rules["enum-value-added"]["false_positive_rate"] == 1
+    assert rules["enum-value-added"]["false_positive_percent"] == 100
     assert rules["constraint-changed"]["categories"] == {"no-impact": 5}
-    assert rules["column-added"]["false_positive_rate"] is None
+    assert rules["column-added"]["false_positive_percent"] is None
     assert report["proposed_overrides"] == {"constraint-changed": {"review": False}}
     assert "constraint-changed: {review: false}" in repo.dmesh("changes", "report").out
     repo.change("pattern: '@", "pattern: '@|6", "1.21.0")

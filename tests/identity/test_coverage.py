@@ -1,6 +1,7 @@
 """Bridge coverage, its incident, and provisional results."""
 
 import duckdb
+import pytest
 
 from dmesh_dagster.pipeline.identity.coverage import measure_coverage, unmapped_file
 from tests.support.meshes import NOW, column
@@ -23,7 +24,8 @@ def test_a_gap_is_the_owners_incident_and_taints_what_is_derived_until_it_is_reb
     ]
     assert "hold: '99', '73', '74'" in incident.details[2]
     assert len(duckdb.read_parquet(str(unmapped_file(mesh.ws, "customer", "legacy_id")))) == 27
-    assert dmesh("identity").code == 1
+    ran = dmesh("identity", "--format", "json")
+    assert (ran.code, ran.json["passed"], ran.json["coverage"][0]["mapped"]) == (1, False, 73)
 
     mesh.map_first(90)
     assert "coverage" not in mesh.incidents()
@@ -77,7 +79,8 @@ def test_sensitive_keys_are_counted_and_not_shown(mesh):
 
 
 def test_a_bridge_is_not_held_to_keys_that_are_known_to_be_unmappable(mesh, dmesh):
-    assert dmesh("identity", "--format", "json").json["coverage"][0]["state"] == "unknown"
+    ran = dmesh("identity", "--format", "json")
+    assert (ran.code, ran.json["passed"], ran.json["coverage"][0]["state"]) == (2, False, "unknown")
     mesh.files.edit("mesh.yaml", "2%", "20%")
     mesh.map_first(8)
     ok(mesh.visit(*range(10)))
@@ -107,6 +110,7 @@ def test_shared_values_are_evidence_that_two_names_are_one_thing(mesh, dmesh):
     assert "they share 2, 66% of the smaller set" in dmesh("identity").out
 
 
+@pytest.mark.slow
 def test_shared_values_alone_find_two_names_for_one_key_but_not_two_counters(mesh, dmesh):
     def publish_keys(key, names, count):
         rows = "".join(f"sku-{n},{n},o{n}\n" for n in range(count))

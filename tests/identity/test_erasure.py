@@ -6,7 +6,9 @@ import duckdb
 import pytest
 
 from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.mesh.entities import Each
 from dmesh_dagster.pipeline.identity import erasure
+from dmesh_dagster.pipeline.identity.traces import digest_of, key_trace
 from dmesh_dagster.pipeline.publish import publish
 from tests.support.meshes import NOW, column
 from tests.support.publishing import ok
@@ -57,6 +59,7 @@ def test_a_person_goes_from_tables_versions_refusals_and_previews(held, dmesh):
     assert "request 12" in dmesh("audit").out
 
 
+@pytest.mark.slow
 def test_past_reports_and_alerts_keep_only_the_values_that_others_hold(held, dmesh):
     columns = [column("legacy_id", "integer"), column("city", enum=[{"value": "Oslo"}])]
     rows = f"legacy_id,city\n{THEIR_KEY},Tromsø\n{THEIR_KEY},Bergen\n1,Bergen\n"
@@ -74,6 +77,7 @@ def test_past_reports_and_alerts_keep_only_the_values_that_others_hold(held, dme
     assert "'Bergen' (2) and ********* (1)" in (held.home / "alerts.log").read_text()
 
 
+@pytest.mark.slow
 def test_a_key_in_a_nested_column_is_found_also_in_a_row_that_does_not_fit(held, dmesh):
     def load(*rows):
         held.files.write("../calls.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
@@ -100,6 +104,23 @@ def test_a_key_in_a_nested_column_is_found_also_in_a_row_that_does_not_fit(held,
     assert files_holding(held.home, held.id(2), held.id(2).upper(), THEIR_KEY) == []
 
 
+@pytest.mark.parametrize(
+    ("value", "steps"),
+    [
+        ("map {'a': 1, 'b': 7}", (Each.VALUE,)),
+        ("""{'it''s "a.b"': [[1], [7]]}""", ('it\'s "a.b"', Each.ITEM, Each.ITEM)),
+        ("""'{"id": "7"}'""", ("id",)),
+    ],
+)
+def test_a_nested_key_is_matched_by_its_digest(value, steps):
+    def holds(key):
+        digests = f"('{digest_of('customer', 'id', key)}')"
+        condition = key_trace("customer", "id", "cell", steps).among(digests)
+        return duckdb.sql(f"SELECT {condition} FROM (SELECT {value} AS cell)").fetchone()[0]
+
+    assert holds("7") and not holds("8")
+
+
 def test_no_replay_or_preview_brings_them_back(held, dmesh, folder):
     dmesh("erase", held.id(2), *LOGGED)
     assert ok(held.publish()).rows == 1
@@ -124,9 +145,9 @@ def test_rows_that_cannot_be_without_theirs_go_too_and_other_pointers_are_named(
     held.files.product("web.notes_v1", [column("visit", "integer", **link)], csv="visit\n1\n")
     ok(held.publish("web.clicks_v1"))
     ok(held.publish("web.notes_v1"))
-    assert dmesh("erase", held.id(2), *LOGGED, "--format", "json").json["dangling"] == {
-        "web.notes_v1": 1
-    }
+    assert dmesh("erase", held.id(2), *LOGGED, "--format", "json").json["dangling"] == [
+        {"table": "web.notes_v1", "rows": 1}
+    ]
     assert held.rows(key="web.clicks_v1") == [(0,)]
     assert ok(held.publish("web.clicks_v1")).rows == 1
 

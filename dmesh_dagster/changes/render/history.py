@@ -11,14 +11,14 @@ def describe_history(history: History) -> Iterator[str]:
         return
     yield (
         f"{history.reviewed} of {history.changes} changes went to review "
-        f"({_percent(history.share(history.reviewed))}).\n"
+        f"({_percent(history.percent(history.reviewed))}).\n"
     )
     yield f"{'Rule':<26}{'Findings':>9}{'Review rate':>13}{'False positives':>17}"
     for record in history.records:
-        wrong = f"{len(record.marks)} ({_percent(record.false_positive_rate)})"
+        wrong = f"{len(record.marks)} ({_percent(record.false_positive_percent)})"
         yield (
             f"{record.rule.id:<26}{len(record.findings):>9}"
-            f"{_percent(history.share(record.changes_reviewed)):>13}"
+            f"{_percent(history.percent(record.changes_reviewed)):>13}"
             f"{wrong if record.reviewed else '-':>17}"
         )
     if history.proposals:
@@ -27,5 +27,5 @@ def describe_history(history: History) -> Iterator[str]:
         yield from (f"    {rule.id}: {{review: false}}" for rule in history.proposals)
 
 
-def _percent(share: float | None) -> str:
-    return "no data" if share is None else f"{share:.0%}"
+def _percent(percent: float | None) -> str:
+    return "no data" if percent is None else f"{percent:.0f}%"

@@ -68,7 +68,7 @@ def command(
                 "tables": [asdict(holding) for holding in erasure.person.holdings],
                 "rebuilt": [product.key for product in erasure.rebuilt],
                 "outdated": erasure.outdated,
-                "dangling": erasure.person.dangling,
+                "dangling": [{"table": t, "rows": n} for t, n in erasure.person.dangling.items()],
                 "previews": erasure.previews,
                 "faults": erasure.faults,
             }

@@ -81,7 +81,7 @@ def history_approved(ws: Workspace, product: Product) -> bool:
 
 def deployed_standing(ws: Workspace, product: Product, old: Contract, now: datetime) -> Standing:
     """A waiver must hold when its change is deployed, not whenever the table next publishes."""
-    decisions = merged_decisions(ws.mesh)
+    decisions = [] if old.text == product.contract.text else merged_decisions(ws.mesh)
     found = standing(ws.mesh, product, old, decisions, now)
     if found.unapproved:
         first = next(iter(found.unapproved)).fingerprint

@@ -6,13 +6,12 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from dmesh_dagster.changes.decisions import Decision, read_decisions
+from dmesh_dagster.changes.decisions import Decision, decisions_in
 from dmesh_dagster.changes.deployed import changes_to, decisions_on
 from dmesh_dagster.changes.diff import highest_bump
 from dmesh_dagster.changes.fingerprint import fingerprint
 from dmesh_dagster.contracts import loader
 from dmesh_dagster.contracts.model import Contract
-from dmesh_dagster.mesh.files import MeshFiles
 from dmesh_dagster.mesh.model import Mesh, Product
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state import audit, registrations
@@ -24,8 +23,7 @@ DELETED = "deleted"
 
 
 def merged_decisions(mesh: Mesh) -> list[Decision]:
-    """One that cannot be read is left out: it approves nothing, and `lint` reports it."""
-    return list(read_decisions(MeshFiles(mesh.root))[0].values())
+    return decisions_in(mesh.root)
 
 
 def record_registrations(ws: Workspace, now: datetime, key: str | None = None) -> None:
