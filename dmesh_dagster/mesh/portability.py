@@ -38,6 +38,9 @@ def dialect_findings(mesh: Mesh) -> list[Finding]:
 
 def _faults(mesh: Mesh, product: Product, engine: Dialect) -> Iterator[Finding]:
     if engine == "trino" and product.build:
+        if product.key != product.key.lower():
+            why = f"Trino finds tables only by lower-case names. Rename {product.key}."
+            yield Finding(_RULE, Severity.ERROR, product.table.place, why)
         for place, why in rules_beyond_trino(product.table):
             yield Finding(_RULE, Severity.ERROR, place, why)
     if isinstance(product.build, SqlBuild):

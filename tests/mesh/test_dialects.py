@@ -84,6 +84,13 @@ def test_a_laptop_is_told_what_will_not_run_in_production(mesh, dmesh):
     assert MRR in mesh.open().products
 
 
+def test_trino_needs_names_in_lower_case(mesh):
+    mesh.product("billing.Plans_v1", [column("id")], csv="")
+    mesh.update("mesh.yaml", **TRINO)
+    [error] = dialect_findings(mesh.open())
+    assert "Rename billing.Plans_v1" in error.message
+
+
 def test_an_unknown_dialect(mesh):
     mesh.write(MRR_SQL, f"-- dialect: oracle\nselect cents from {SUBSCRIPTIONS}")
     [error] = mesh.open().unregistered[MRR].errors

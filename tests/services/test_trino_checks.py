@@ -20,7 +20,6 @@ from dmesh_dagster.engines.staging import (
 )
 from dmesh_dagster.engines.typed import from_frame
 from dmesh_dagster.mesh.settings.engine import STAGING
-from dmesh_dagster.mesh.trino_rules import rules_beyond_trino
 from tests.checks import test_metrics, test_nested, test_queries, test_values
 from tests.support.checking import NOW, by_sql, contract_text, found, frame_of, load
 
@@ -79,12 +78,10 @@ def side_by_side(cases):
 
 def test_every_rule_on_values(by_trino):
     cases = [
-        (contract, [*good, None, *bad])
+        (test_values.column(type, options), [*good, None, *bad])
         for _, type, options, good, bad in test_values.CASES
-        if not list(rules_beyond_trino((contract := test_values.column(type, options)).tables[0]))
-        and "(a+)+" not in options  # only RE2 is safe from it
+        if "(a+)+" not in options  # only RE2 is safe from it
     ]
-    assert len(cases) == len(test_values.CASES) - 3
     contract, frame = side_by_side(cases)
     report = by_trino(contract, frame)
     assert verdict(report) == verdict(by_sql(contract, frame))
@@ -153,7 +150,19 @@ def test_sql_rules_read_only_the_batch_and_show_no_sensitive_value(by_trino, mon
     assert "past the limit" in by_trino(contract, test_queries.ROWS).violations[0].message
 
 
-def test_a_rule_that_cannot_run_there_blocks(by_trino):
-    contract = test_values.column("object", "minProperties: 1")
-    report = by_trino(contract, frame_of(v=[{"a": 1}]))
-    assert found(report) == [("v", "minProperties", None)] and not report.passed
+def test_repeats_and_sizes_within_nested_values(by_trino):
+    sku = "{name: sku, logicalType: string, unique: true}"
+    line = f"{{logicalType: object, logicalTypeOptions: {{maxProperties: 1}}, properties: [{sku}]}}"
+    contract = load(contract_text(f"{{name: lines, logicalType: array, items: {line}}}"))
+    rows = [
+        [{"sku": "a"}, {"sku": "b", "note": None}],
+        [{"sku": "c"}, {"sku": "c"}, {"sku": "a", "note": "undeclared"}],
+        [{}, {}, None],
+        [],
+        None,
+        [{"sku": "b"}],
+    ]
+    frame = frame_of(lines=[row if row is None else json.dumps(row) for row in rows])
+    report = by_trino(contract, frame)
+    assert verdict(report) == verdict(by_sql(contract, frame))
+    assert sorted(found(report)) == [("lines[]", "maxProperties", 1), ("lines[].sku", "unique", 2)]

@@ -9,11 +9,10 @@ from dmesh_dagster.checks.batch_rules import as_target, judge_row_counts
 from dmesh_dagster.checks.queries import judge_queries
 from dmesh_dagster.checks.query_text import Query
 from dmesh_dagster.checks.report import Violation
-from dmesh_dagster.checks.rules import RowRule, Rule, UniqueRule, ValueRule
+from dmesh_dagster.checks.rules import RowRule, Rule
 from dmesh_dagster.checks.trino.queries import ask_cluster
 from dmesh_dagster.checks.trino.scan import ClusterScan
-from dmesh_dagster.checks.verdict import judge_rows, refusing, violation
-from dmesh_dagster.contracts.findings import Severity
+from dmesh_dagster.checks.verdict import judge_rows, refusing
 from dmesh_dagster.contracts.model import Table
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.duckdb import connect
@@ -31,16 +30,9 @@ def judge_in_cluster(
 ) -> tuple[int, dict[Rule, Violation]]:
     """The number of rows, and the violations."""
     row_rules = [rule for rule in rules if isinstance(rule, RowRule) and rule.applies_to(batch)]
-    found: dict[Rule, Violation] = {
-        rule: violation(
-            table, rule, f"Trino cannot check {rule.name} here.", severity=Severity.ERROR
-        )
-        for rule in row_rules
-        if _is_beyond_trino(rule)
-    }
-    scan = ClusterScan(cluster, batch, [rule for rule in row_rules if rule not in found])
+    scan = ClusterScan(cluster, batch, row_rules)
     tallies = scan.broken()
-    found |= {
+    found: dict[Rule, Violation] = {
         rule: judge_rows(table, rule, each, batch, scan.rows) for rule, each in tallies.items()
     }
     if bad_rows and (blocking := refusing(tallies)):
@@ -53,10 +45,3 @@ def judge_in_cluster(
     with connect() as parser:
         found |= judge_queries(parser, rules, [own], ask)
     return scan.rows, found | judge_row_counts(table, rules, scan.rows)
-
-
-def _is_beyond_trino(rule: RowRule) -> bool:
-    """`lint` refuses these, but a table may have been published under one before the move."""
-    if isinstance(rule, ValueRule):
-        return rule.condition.as_arrived
-    return isinstance(rule, UniqueRule) and len(rule.parts[0].lineage) > 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,15 +11,17 @@ import pyarrow.parquet as pq
 from dmesh_dagster.checks.bad_rows import reason
 from dmesh_dagster.checks.keys import select_target
 from dmesh_dagster.checks.parts import CONTAINERS, list_cells, text_of, with_named_fields
-from dmesh_dagster.checks.rules import ReferenceRule, RowRule, ValueRule
+from dmesh_dagster.checks.rules import ReferenceRule, RowRule, UniqueRule, ValueRule
 from dmesh_dagster.checks.tallies import tally
 from dmesh_dagster.checks.trino.dialect import to_trino
+from dmesh_dagster.checks.trino.nested import with_repeats, wrong_size
 from dmesh_dagster.checks.verdict import Tally, breaks
 from dmesh_dagster.engines.batch import Batch, Field
 from dmesh_dagster.engines.sql import quote_text
 from dmesh_dagster.engines.trino.cluster import Cluster
 
 MOST_BAD_ROWS = 100_000  # that are brought out of the cluster
+_ROWS_AT_ONCE = 5_000
 
 
 class ClusterScan:
@@ -39,7 +42,7 @@ class ClusterScan:
         reasons = (f"if(broken{n}, {quote_text(reason(rule))})" for n, rule in enumerate(rules))
         cells = "".join(f"{text_of(field)}, " for field in self._batch.fields.values())
         bad = " OR ".join(f"broken{n}" for n in range(len(rules)))
-        rows = self._cluster.rows(
+        _, rows = self._cluster.stream(
             f"SELECT {cells}concat_ws('; ', {', '.join(reasons)}), {self._position} + 1"
             f" FROM {self._flagged(rules)} WHERE {bad}"
             f" ORDER BY {len(self._batch.fields) + 2} LIMIT {MOST_BAD_ROWS}"
@@ -47,21 +50,30 @@ class ClusterScan:
         types = dict.fromkeys((*self._batch.fields, "_reasons"), pa.string()) | {"_row": pa.int64()}
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch(mode=0o600)
-        pq.write_table(pa.table([*map(list, zip(*rows, strict=True))], pa.schema(types)), file)
+        with pq.ParquetWriter(file, schema := pa.schema(types)) as writer:
+            while some := list(islice(rows, _ROWS_AT_ONCE)):
+                writer.write_table(pa.table([*map(list, zip(*some, strict=True))], schema))
 
     @property
     def _position(self) -> str:
         return self._batch.position or "CAST(NULL AS bigint)"
 
     def _flagged(self, rules: Sequence[RowRule]) -> str:
-        flags = "".join(f", {self._flag(rule)} AS broken{n}" for n, rule in enumerate(rules))
-        return f"(SELECT ours.*{flags} FROM {self._batch.relation} ours)"
+        """The batch, with a column that says for each rule whether a row offends."""
+        relation, flags = self._batch.relation, ""
+        for n, rule in enumerate(rules):
+            if _repeats_within(rule):
+                field, part = self._batch.fields[rule.columns[0]], rule.parts[0]
+                relation = with_repeats(relation, field, part, self._batch.position, f"repeats{n}")
+                flags += f", cardinality(repeats{n}) > 0 AS broken{n}"
+            else:
+                flags += f", {self._flag(rule)} AS broken{n}"
+        return f"(SELECT ours.*{flags} FROM {relation} ours)"
 
     def _flag(self, rule: RowRule) -> str:
-        """Whether a row offends."""
         fields = [self._batch.fields[name] for name in rule.columns]
         if isinstance(rule, ValueRule):
-            return to_trino(_offends(rule, fields[0]))
+            return _offends(rule, fields[0])
         values = [field.value for field in fields]
         present = " AND ".join(f"{value} IS NOT NULL" for value in values)
         if isinstance(rule, ReferenceRule):
@@ -81,14 +93,13 @@ class ClusterScan:
     def _texts(self, rule: RowRule) -> str:
         """The list of a row's offending values. For a container, it is the whole cell."""
         fields, part = [self._batch.fields[name] for name in rule.columns], rule.parts[0]
-        inner = len(part.lineage) > 1 and part.column.type.kind not in CONTAINERS
-        if not (isinstance(rule, ValueRule) and inner):
-            hidden = len(part.lineage) > 1 and part.root.sensitive
-            return (
-                "[NULL::VARCHAR]"
-                if hidden
-                else "[" + " || ', ' || ".join(map(text_of, fields)) + "]"
-            )
+        if part.inner and part.column.type.kind in CONTAINERS and part.root.sensitive:
+            return "[NULL::VARCHAR]"
+        if not part.inner or part.column.type.kind in CONTAINERS:
+            return f"[{text_of(*fields)}]"
+        if _repeats_within(rule):
+            return "list_transform(repeats0, lambda item: CAST(item AS VARCHAR))"
+        assert isinstance(rule, ValueRule)
 
         def offence(cell: Field) -> str:
             return f"CASE WHEN {rule.condition.broken(cell)} THEN [{text_of(cell)}] ELSE [] END"
@@ -96,10 +107,16 @@ class ClusterScan:
         return f"flatten({list_cells(replace(fields[0], exact=True), part, offence)})"
 
 
+def _repeats_within(rule: RowRule) -> bool:
+    return isinstance(rule, UniqueRule) and rule.parts[0].inner
+
+
 def _offends(rule: ValueRule, field: Field) -> str:
     """A cell with a part of the wrong type is a misfit as a whole, and is not looked into."""
     part = rule.parts[0]
-    if len(part.lineage) == 1:
-        return rule.condition.broken(field)
+    if rule.condition.as_arrived:
+        return wrong_size(rule, field)
+    if not part.inner:
+        return to_trino(rule.condition.broken(field))
     flags = list_cells(replace(field, exact=True), part, rule.condition.broken)
-    return f"list_contains({flags}, true)"
+    return to_trino(f"list_contains({flags}, true)")

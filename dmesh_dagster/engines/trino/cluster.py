@@ -1,7 +1,9 @@
 """A connection to Trino, and its faults in words that hold no secret and no value."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Self
 
 from dmesh_dagster.errors import DmeshError, PassingError
@@ -31,17 +33,14 @@ class TrinoError(DmeshError):
 
     def __init__(self, error: Any) -> None:
         self.name: str = error.error_name
-        self.details: str = error.message  # may quote a sensitive value
-        place = error.error_location if "errorLocation" in error._error else None
+        # It may quote a sensitive value. Its position is in SQL that dmesh wrote.
+        self.details = re.sub(r"^line \d+:\d+: ", "", error.message)
         # Only the analysis of a query gives a place, and it has not seen the data.
-        self.static = (
-            bool(place) and self.name not in _ON_DATA
-        ) or self.name == "PERMISSION_DENIED"
+        analysed = error.message != self.details and self.name not in _ON_DATA
+        self.static = analysed or self.name == "PERMISSION_DENIED"
         said = self.details.rstrip(".") if self.static else self.name
         fix = None if self.static else f"The details are in Trino, under query {error.query_id}."
-        super().__init__(
-            f"Trino could not run the query: {said}.", fix=fix, line=place[0] if place else None
-        )
+        super().__init__(f"Trino could not run the query: {said}.", fix=fix)
 
 
 class Cluster:
@@ -62,6 +61,10 @@ class Cluster:
         if not url.startswith("https://" if password else ("https://", "http://")):
             scheme = "https://, as it has a password" if password else "http:// or https://"
             raise DmeshError(f"Trino's `url` in mesh.yaml must start with {scheme}.")
+        certificates = expand(settings.ca_file or "")
+        if certificates and not (Path(certificates).is_absolute() and Path(certificates).is_file()):
+            fix = "Give its whole path, the same on every worker."
+            raise DmeshError(f"Trino's `ca_file`, {certificates}, was not found.", fix=fix)
         self._connection = trino.dbapi.connect(  # type: ignore[no-untyped-call]
             url,
             user=user or own,
@@ -69,7 +72,7 @@ class Cluster:
             catalog=expand(settings.catalog),
             source="dmesh",
             timezone="UTC",
-            verify=expand(settings.ca_file or "") or True,
+            verify=certificates or True,
             request_timeout=60,
         )
         self._cursor: Any = None
@@ -143,10 +146,11 @@ def _explained() -> Iterator[None]:
     except exceptions.TrinoQueryError as error:
         if cause := _PASSING.get(error.error_name or ""):
             raise PassingError(cause) from None
-        if "org.postgresql" in str(error.failure_info) and _is_disconnected(
-            str(error.failure_info)
-        ):
+        if _lost_database(str(error.failure_info)):
             raise PassingError("Trino lost its connection to the catalog's database.") from None
+        if error.error_name == "CATALOG_NOT_FOUND":
+            fix = "Set `engine.trino.catalog` to the name of its file in Trino's etc/catalog."
+            raise DmeshError("Trino has no catalog of that name.", fix=fix) from None
         raise TrinoError(error) from None
     except (exceptions.TrinoConnectionError, exceptions.HttpError, RequestException) as error:
         if "error 401" in str(error) or "error 403" in str(error):
@@ -160,6 +164,6 @@ def _explained() -> Iterator[None]:
         raise DmeshError("Trino returned a value that Python cannot hold.") from None
 
 
-def _is_disconnected(failure: str) -> bool:
+def _lost_database(failure: str) -> bool:
     signs = ("onnection", "I/O error", "starting up", "shutting down")
-    return any(sign in failure for sign in signs)
+    return "org.postgresql" in failure and any(sign in failure for sign in signs)

@@ -9,8 +9,9 @@ from dmesh_dagster.engines.columns import match_columns, undeclared
 from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.engines.staging import misfit_counts, stored_fields
 from dmesh_dagster.engines.trino.cluster import Cluster
+from dmesh_dagster.engines.trino.given import Given, as_text
 from dmesh_dagster.engines.trino.types import trino_type
-from dmesh_dagster.engines.trino.values import Given, as_text, parse
+from dmesh_dagster.engines.trino.values import parse
 from dmesh_dagster.engines.types import NESTED
 from dmesh_dagster.engines.values.hints import hint_for_value
 from dmesh_dagster.mesh.settings.engine import STAGING

@@ -15,7 +15,7 @@ class TrinoSettings(Settings):
     catalog: str = "mesh"
     """What Trino calls the Iceberg catalog that `storage.catalog` names."""
     ca_file: str | None = None
-    """The certificates to trust, where the system's do not cover the coordinator."""
+    """The whole path of the certificates to trust, where the system's are not enough."""
     access_rules: str | None = None
     """The file of access rules that Trino reads, relative to mesh.yaml. dmesh keeps it current."""
 

@@ -1,0 +1,52 @@
+"""Rules on nested values that have no SQL in common with DuckDB."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+from dmesh_dagster.checks.parts import Part, list_cells
+from dmesh_dagster.checks.rules import ValueRule
+from dmesh_dagster.checks.trino.dialect import to_trino
+from dmesh_dagster.contracts.model import Column, Kind
+from dmesh_dagster.engines.batch import Field
+from dmesh_dagster.engines.sql import quote_text
+from dmesh_dagster.engines.trino.given import JSON_LIST, JSON_OBJECT
+
+
+def wrong_size(rule: ValueRule, field: Field) -> str:
+    """Whether an object has too many or too few properties. Undeclared ones count; nulls do not."""
+    cells = f"ARRAY[try(json_parse({field.raw}))]"
+    for parent, child in pairwise(rule.parts[0].lineage):
+        cells = f"flatten(transform({cells}, cell -> {_members('cell', parent, child)}))"
+    present = f"map_filter(TRY_CAST(cell AS {JSON_OBJECT}), (key, member) -> member <> JSON 'null')"
+    sizes = f"transform({cells}, cell -> cardinality({present}))"
+    return f"any_match({sizes}, size -> {to_trino(rule.condition.sql('size'))})"
+
+
+def _members(json: str, parent: Column, child: Column) -> str:
+    opened = f"TRY_CAST({json} AS {JSON_OBJECT})"
+    if child is not parent.type.items:  # Trino may have put a row's field names in lower case
+        found = (f"element_at({opened}, {quote_text(n)})" for n in (child.name, child.name.lower()))
+        return f"ARRAY[coalesce({', '.join(found)})]"
+    mapped = parent.type.kind is Kind.MAP
+    return f"map_values({opened})" if mapped else f"TRY_CAST({json} AS {JSON_LIST})"
+
+
+def with_repeats(relation: str, field: Field, part: Part, position: str | None, name: str) -> str:
+    """The relation, with the column `name`: those of a row's values that came before, in any row.
+
+    The rows are spread out to one for each value, and then only the first of each is kept.
+    """
+    row, key, place, repeat = (f"{name}_{each}" for each in ("row", "key", "place", "repeat"))
+    values = to_trino(list_cells(replace(field, exact=True), part, lambda cell: cell.value))
+    spread = (
+        f"SELECT *, {key} IS NOT NULL"
+        f" AND row_number() OVER (PARTITION BY {key} ORDER BY {row}, {place}) > 1 AS {repeat}"
+        f" FROM (SELECT *, {position or 'row_number() OVER ()'} AS {row} FROM {relation})"
+        f" LEFT JOIN UNNEST(transform({values}, item -> ROW(item)))"
+        f" WITH ORDINALITY AS items({key}, {place}) ON true"
+    )
+    gathered = f"array_agg(if({repeat}, {key})) OVER (PARTITION BY {row})"
+    return (
+        f"(SELECT * FROM (SELECT *, filter({gathered}, item -> item IS NOT NULL) AS {name}"
+        f" FROM ({spread})) WHERE coalesce({place}, 1) = 1)"
+    )
