@@ -17,7 +17,7 @@ from dmesh_dagster.pipeline.listing import is_run
 # record. Dagster's would stall it for good on one empty partition or one failed warning.
 _AFTER_INPUTS = dg.AutomationCondition.eager().without(~dg.AutomationCondition.any_deps_missing())
 
-# The longest first. Each is the longest gap that its cron expression leaves.
+# The longest first. Each is the shortest frequency that its cron expression serves.
 _CADENCES = [
     (timedelta(days=365), "0 0 1 1 *"),
     (timedelta(days=90), "0 0 1 */3 *"),

@@ -12,12 +12,14 @@ from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.versions import Version
 
 _NAME = "caveats"
-_NONE = "It is not provisional or degraded, and no open incident touches it."
 
 
 def caveats_spec(product: Product) -> dg.AssetCheckSpec:
-    name = check_name(product, _NAME)
-    return dg.AssetCheckSpec(name, asset=asset_key(product.key), description=_NONE)
+    return dg.AssetCheckSpec(
+        check_name(product, _NAME),
+        asset=asset_key(product.key),
+        description="Fails while the table is provisional or degraded, or an incident touches it.",
+    )
 
 
 def caveats_result(
@@ -33,7 +35,7 @@ def caveats_result(
         check_name=check_name(product, _NAME),
         passed=not lines,
         severity=dg.AssetCheckSeverity.ERROR if is_own else dg.AssetCheckSeverity.WARN,
-        description=as_text("\n\n".join(lines) or _NONE),
+        description=as_text("\n\n".join(lines) or "It has none."),
     )
 
 

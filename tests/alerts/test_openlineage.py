@@ -46,6 +46,14 @@ def test_every_run_is_described_with_no_value_from_the_data(mesh, watch, inbox):
     assert "secret-person" not in str(sent)
 
 
+def test_a_failure_does_not_say_where_the_source_lies(mesh, watch, inbox):
+    (mesh.root / "../subscriptions.csv").unlink()
+    watch.run(SUBSCRIPTIONS)
+    _, failed = events(inbox)
+    assert failed["run"]["facets"]["errorMessage"]["message"].startswith("It failed (source).")
+    assert "subscriptions.csv" not in str(failed)
+
+
 @pytest.mark.parametrize("fault", ["HTTP 503", "could not be reached", "not installed"])
 @pytest.mark.slow
 def test_a_collector_that_is_down_is_visible_and_loses_nothing(

@@ -86,10 +86,19 @@ def _run_facets(attempt: Row[Any]) -> dict[str, Any]:
     ]
     facets: dict[str, Any] = {"tags": tags_run.TagsRunFacet(tags, producer=_PRODUCER)}
     if attempt.result != Result.PUBLISHED:
-        message = attempt.error or "The batch broke its contract, and was not published."
-        error = error_message_run.ErrorMessageRunFacet(message, "python", producer=_PRODUCER)
-        facets["errorMessage"] = error
+        facets["errorMessage"] = error_message_run.ErrorMessageRunFacet(
+            _why_unpublished(attempt), "python", producer=_PRODUCER
+        )
     return facets
+
+
+def _why_unpublished(attempt: Row[Any]) -> str:
+    """A failure's own text stays behind, as it may hold a source's address or a cell."""
+    if attempt.result == Result.REFUSED:
+        return "The batch broke its contract, and was not published."
+    if attempt.result == Result.SKIPPED:
+        return str(attempt.error)
+    return f"It failed ({attempt.fault}). `dmesh incidents` has the cause."
 
 
 def _described(product: Product, attempt: Row[Any], namespace: str) -> dict[str, Any]:
