@@ -116,7 +116,9 @@ def test_a_nested_key_is_matched_by_its_digest(value, steps):
     def holds(key):
         digests = f"('{digest_of('customer', 'id', key)}')"
         condition = key_trace("customer", "id", "cell", steps).among(digests)
-        return duckdb.sql(f"SELECT {condition} FROM (SELECT {value} AS cell)").fetchone()[0]
+        return duckdb.sql(f"SELECT {condition} FROM (SELECT {value} AS cell)").fetchall() == [
+            (True,)
+        ]
 
     assert holds("7") and not holds("8")
 
