@@ -65,5 +65,5 @@ def hint_for_value(text: str, type: DataType) -> str | None:
     if type.format in EPOCHS and type.kind is Kind.DATE:
         return "As a date, a count from 1970 must be at midnight in UTC. Declare a timestamp."
     if type.format:
-        return f"The contract's format is {type.format}."
+        return None  # the violation names it
     return "Write it in ISO 8601, or declare its spelling in logicalTypeOptions.format."
