@@ -105,6 +105,7 @@ def _product(product: ProductStatus) -> Json:
         health=product.health,
         observed=product.observed,
         published_at=product.published_at,
+        checked_at=product.checked_at,
         rows=product.rows,
         contract_version=product.contract_version,
         marks=product.marks,

@@ -94,7 +94,8 @@ def _notify(service: "NotifyBase", mesh_name: str, title: str, message: Message)
     if not result:
         code = re.search(r"error=(\d{3})\b", " ".join(entry.message for entry in result.logs()))
         problem = f"answered HTTP {code[1]}" if code else "could not be reached, or refused it"
-        raise DmeshError(f"{service.service_name} {problem}.")
+        is_plain = service.service_name in ("JSON", "XML", "Form")
+        raise DmeshError(f"{'The webhook' if is_plain else service.service_name} {problem}.")
 
 
 def _fit(body: str, limit: int) -> str:

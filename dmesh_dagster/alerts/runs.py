@@ -29,7 +29,6 @@ from dmesh_dagster.storage.state.attempts import attempts
 from dmesh_dagster.storage.state.monitoring import take_turn
 
 RUN_CAUSES = ("refused", "failed", "source", "platform")
-HOLDING_CAUSES = (*RUN_CAUSES, "unregistered", "freshness")  # what keeps new data from dependants
 _FAILURES = {
     Fault.SOURCE: ("source", "was not published: its source could not be read"),
     Fault.PLATFORM: ("platform", "was not published: the platform failed"),
@@ -62,8 +61,14 @@ def note_attempts(ws: Workspace, now: datetime) -> set[str]:
 
 def holding(candidates: list[Incident], table: str) -> Incident | None:
     """The incident that keeps a table from being renewed: its own, or one that it waits for."""
-    holds = (each for each in candidates if each.cause in HOLDING_CAUSES)
+    holds = (each for each in candidates if _keeps_data_back(each))
     return next((each for each in holds if table == each.table or table in each.held_back), None)
+
+
+def _keeps_data_back(incident: Incident) -> bool:
+    if incident.cause == "freshness":
+        return incident.tell_consumers  # they are not told of a probe that merely failed
+    return incident.cause in (*RUN_CAUSES, "unregistered")
 
 
 def _open(

@@ -70,6 +70,7 @@ class ProductStatus:
     health: Health
     observed: bool  # something else writes it
     published_at: datetime | None  # or when an observed table was seen to change
+    checked_at: datetime | None  # of an observed table
     rows: int | None
     contract_version: str | None
     marks: Mapping[str, str]  # degraded or provisional, with the reason
@@ -163,6 +164,7 @@ def _products(
                 health=next((health for health, sign in signs.items() if sign), Health.OK),
                 observed=observed,
                 published_at=data[key].renewed_at if key in data else None,
+                checked_at=looks[key].looked_at if key in looks else None,
                 rows=data[key].rows if key in data else None,
                 contract_version=version.contract_version if version else None,
                 marks=marks,

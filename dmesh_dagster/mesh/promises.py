@@ -1,7 +1,7 @@
 """A product's SLAs, read into the form in which they are measured."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import time, timedelta
 from decimal import Decimal, InvalidOperation
@@ -10,11 +10,13 @@ from typing import Any, ClassVar
 from dmesh_dagster.contracts.durations import parse_duration, show_duration
 from dmesh_dagster.contracts.findings import Finding, Place, Severity
 from dmesh_dagster.contracts.model import Column, Kind, Sla
+from dmesh_dagster.contracts.suggest import closest
 from dmesh_dagster.mesh.calendars import Calendar, calendar_of, custom_list
 from dmesh_dagster.mesh.model import Product, SourceBuild
 
 _AGGREGATES = ("sum", "avg", "min", "max", "count", "distinct")
 _DEADLINE = re.compile(r"(?:by )?(\d\d?):(\d\d)(?::00)? ?(\S*)", re.IGNORECASE)
+_CUSTOM_KEYS = ("aggregate", "businessDays", "expected", "holidays", "target", "timezone", "within")
 _DEFAULT_TARGET = Decimal(99)
 
 
@@ -99,8 +101,21 @@ def _read_all(product: Product) -> tuple[tuple[Promise, ...], list[Finding]]:
             read[promise.name] = promise
         except ValueError as error:
             message = f"The {sla.property} SLA of {product.key} is not measured: {error}"
-            findings.append(Finding("sla-not-measured", Severity.WARNING, sla.place, message))
+            findings.append(_finding(sla, message))
+        findings += _misspellings(product, sla)
     return tuple(read.values()), findings
+
+
+def _misspellings(product: Product, sla: Sla) -> Iterator[Finding]:
+    """Any custom property is allowed, so only one that is close to ours is remarked on."""
+    for key in sla.custom:
+        if key not in _CUSTOM_KEYS and (meant := closest(key, _CUSTOM_KEYS)):
+            ignored = f"The {sla.property} SLA of {product.key} is measured without {key!r}."
+            yield _finding(sla, f"{ignored} Did you mean {meant!r}?")
+
+
+def _finding(sla: Sla, message: str) -> Finding:
+    return Finding("sla-not-measured", Severity.WARNING, sla.place, message)
 
 
 def _latency(product: Product, sla: Sla, shared: dict[str, Any]) -> Promise:

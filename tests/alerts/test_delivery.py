@@ -23,7 +23,7 @@ def test_an_alert_outlives_an_outage_and_keeps_its_place_before_the_resolution(w
     fail(watch)
     done = watch.monitor()
     assert [str(each) for each in done.undelivered] == [
-        "billing/oncall by notify[0]: JSON answered HTTP 503."
+        "billing/oncall by notify[0]: The webhook answered HTTP 503."
     ]
     assert inbox.counts() == {"finance-oncall": 1}
     shown = dmesh("status", *now_option(minutes=5)).out
@@ -230,5 +230,5 @@ def test_a_test_alert_gives_a_result_for_each_contact(mesh, inbox, dmesh):
     inbox.down.add("billing-lead")
     ran = dmesh("monitor", "--test", "billing")
     assert ran.code == 1
-    assert "✗ billing/lead by notify[0]: JSON answered HTTP 503." in ran.out
+    assert "✗ billing/lead by notify[0]: The webhook answered HTTP 503." in ran.out
     assert "billing" in dmesh("monitor", "--test", "biling").err

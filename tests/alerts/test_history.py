@@ -1,5 +1,6 @@
 """What is kept of measurements, runs and alerts."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import func, select
@@ -29,6 +30,7 @@ def test_folding_each_days_lags_changes_no_p99(days):
     assert folded.p99_lag_seconds == whole.p99_lag_seconds
 
 
+@pytest.mark.slow
 def test_old_history_goes_but_not_incidents_the_audit_log_or_what_slas_and_metrics_need(watch):
     fail(watch)
     notice(ws := watch.open())

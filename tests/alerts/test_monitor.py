@@ -78,6 +78,7 @@ def test_a_source_that_hangs_is_one_incident_and_holds_up_no_other_probe(
     assert again["plant.readings_v1", "availability"] == NOW
 
 
+@pytest.mark.slow
 def test_a_pass_in_a_hurry_leaves_a_reconciliation_to_finish(mesh, watch, inbox, monkeypatch):
     slas = [sla("latency", 2, "d"), sla("correctness", 1, "percent")]
     mesh.update(SUBSCRIPTIONS_CONTRACT, slaProperties=slas)

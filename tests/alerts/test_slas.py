@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import duckdb
 import pytest
 
@@ -182,7 +184,7 @@ def test_an_observed_table_is_probed_where_it_is(plant, inbox):
     assert plant.status(READINGS).health == "unknown"
     look(plant.open(), READINGS, NOW)
     assert not plant.monitor().open
-    assert plant.status(READINGS).health == "ok"
+    assert (plant.status(READINGS).health, plant.status(READINGS).checked_at) == ("ok", NOW)
     assert plant.monitor(hours=6).opened[0].cause == "freshness"
     assert "dmesh only observes it" in inbox.to("plant-oncall")[0]
     plant.write("a,2026-03-02T15:00:00Z,1")
@@ -291,6 +293,7 @@ def test_lint_finds_a_reconcile_query_that_reads_another_domain(mesh):
         (sla("volume", 30, "percent", businessDays=["someday"]), "businessDays"),
         (sla("volume", 30, "percent", holidays=["easter"]), "holidays"),
         (sla("volume", 30, "percent", target="nan"), "target"),
+        (sla("volume", 30, "percent", business_days=True, owner="a"), "mean 'businessDays'?"),
     ],
 )
 def test_an_sla_that_cannot_be_measured_says_why(plant, entry, why):
@@ -343,6 +346,7 @@ def test_a_stale_table_joins_the_incident_of_an_input_of_its_input(mesh, watch):
     assert (incident.table, list(incident.held_back)) == (SUBSCRIPTIONS, ["board.report_v1"])
 
 
+@pytest.mark.slow
 def test_a_dashboard_learns_which_deadline_the_data_will_miss(plant):
     plant.define(LATENCY, sla("timeOfAvailability", "07:00", businessDays=True))
     plant.load("a,2026-03-02T01:00:00Z,1", days=4)  # on Friday
@@ -369,3 +373,19 @@ def test_a_source_that_fails_for_a_moment_pages_nobody(plant):
     done = plant.monitor()
     assert (done.open, done.measurements[-1].verdict.state) == ([], "met")
     assert (plant.mesh.root / "plant/m.tried").exists()
+
+
+@pytest.mark.slow
+def test_a_stale_table_does_not_hide_behind_an_input_whose_probe_failed(plant):
+    plant.define(sla("latency", 30, "d", "at"))
+    plant.mesh.product(
+        "plant.sums_v1", [column("kwh", "integer")], sql=f"select kwh from {READINGS}"
+    )
+    plant.write("a,2026-03-02T01:00:00Z,1")
+    for table in (READINGS, "plant.sums_v1"):
+        publish(ws := plant.open(), table, now=NOW)
+    Path(ws.require_published(READINGS).contents.files[0]).write_bytes(b"")
+    assert [each.headline for each in plant.monitor(days=3).open] == [
+        f"{READINGS} could not be measured for freshness",
+        "plant.sums_v1 is stale",
+    ]

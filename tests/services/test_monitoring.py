@@ -1,12 +1,17 @@
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
+from sqlalchemy import NullPool, create_engine
 
 from dmesh_dagster.alerts.installation import check_installation
 from dmesh_dagster.alerts.monitor import monitor_pass
 from dmesh_dagster.catalog.metrics.mesh import mesh_metrics
 from dmesh_dagster.pipeline.publish import publish
+from dmesh_dagster.pipeline.sla import lanes
 from dmesh_dagster.pipeline.sla.measure import measure
+from dmesh_dagster.storage.state.database import with_driver
+from dmesh_dagster.storage.state.pruning import prune_history
 from tests.support.inboxes import free_port, webhook
 from tests.support.meshes import (
     MRR,
@@ -18,6 +23,7 @@ from tests.support.meshes import (
     empty_mesh,
 )
 from tests.support.monitoring import READINGS, Plant, Watch, at, sla
+from tests.support.services import wait_until
 
 pytestmark = pytest.mark.services
 
@@ -46,6 +52,10 @@ def test_monitors_that_share_postgresql_send_nothing_twice(folder, postgres, inb
     watch.run(hours=6)
     assert inbox.counts() == dict.fromkeys(roles, 2)
     assert mesh_metrics(watch.open(), at(hours=7)).incidents.median_seconds_to_recover == 6 * 3600
+    assert watch.status(SUBSCRIPTIONS, hours=6).slas[0].p99_lag_seconds == pytest.approx(
+        5.02 * 3600, rel=0.01
+    )
+    assert "8 alerts" in prune_history(watch.open().state, at(days=402))
 
 
 def test_reconciliation_reads_the_snapshot_of_the_load(folder, postgres, monkeypatch):
@@ -65,6 +75,30 @@ def test_reconciliation_reads_the_snapshot_of_the_load(folder, postgres, monkeyp
     postgres.run("INSERT INTO meters VALUES (1000)")
     assert not plant.monitor().open
     assert "5,050 here, 5,050 there" in plant.sla("sum_kwh").message
+
+
+def test_a_probe_that_waits_on_a_locked_table_is_cancelled_there(folder, postgres, monkeypatch):
+    monkeypatch.setenv("METERS", postgres.uri)
+    monkeypatch.setattr(lanes, "TIME_TO_PROBE", timedelta(seconds=5))
+    postgres.run("CREATE TABLE meters AS SELECT 1 AS kwh")
+    plant = Plant(empty_mesh(folder))
+    slas = [sla("latency", 1, "d"), sla("availability", 99, "percent")]
+    plant.mesh.product(
+        READINGS, [column("kwh", "integer")], slaProperties=slas, settings={"observe": "meters"}
+    )
+    plant.mesh.update(
+        "plant/domain.yaml", sources={"meters": {"postgres": "${METERS}", "table": "meters"}}
+    )
+
+    def nothing_waits():
+        assert postgres.run("SELECT count(*) FROM pg_locks WHERE NOT granted") == "0"
+
+    with create_engine(with_driver(postgres.uri), poolclass=NullPool).begin() as migration:
+        migration.exec_driver_sql("LOCK TABLE meters")
+        [incident] = plant.monitor().open
+        assert "no answer in 5 s" in incident.details[0]
+        wait_until(nothing_waits, str, 30)
+    assert not plant.monitor(minutes=5).open
 
 
 def test_trino_gives_the_verdicts_that_duckdb_gives(folder, trino):
@@ -107,7 +141,9 @@ def test_inputs_are_reconciled_in_the_cluster_whose_loss_is_one_incident(folder,
     watch = Watch(mesh)
     watch.run()
     assert "1,000 here, 2,000 there" in inbox.to("finance-oncall")[0]  # the emails are masked
-    assert all(each.ok for each in check_installation(watch.open(), NOW) if each.area == "storage")
+    assert all(
+        each.passed for each in check_installation(watch.open(), NOW) if each.area == "storage"
+    )
 
     mesh.update("mesh.yaml", engine={"trino": {"url": f"http://127.0.0.1:{free_port()}"}})
     done = monitor_pass(watch.open(), at(minutes=10))

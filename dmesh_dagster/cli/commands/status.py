@@ -99,13 +99,17 @@ def _product(
     from dmesh_dagster.alerts.showing import ago
 
     sign, style = _SIGNS.get(product.health, ("!", "yellow"))
-    facts = ["not yet checked" if product.observed else "never published"]
+    facts = [] if product.observed else ["never published"]
     if product.published_at:
         verb = "changed" if product.observed else "published"
         facts = [f"{verb} {ago(product.published_at, now)}", count_of(product.rows or 0, "row")]
     if product.last_outcome in ("refused", "failed", "skipped", "breached"):
         facts.append(f"last run {product.last_outcome}")
-    facts += ["observed only"] * product.observed
+    if product.observed:
+        checked = (
+            f"checked {ago(product.checked_at, now)}" if product.checked_at else "not yet checked"
+        )
+        facts += [checked, "observed only"]
     facts += [f"incident {number}" for number in product.incidents]
     yield f"{sign} {product.table} is {product.health}: {', '.join(facts)}", f"bold {style}"
     yield from ((f"    ! {mark}: {why}", "yellow") for mark, why in product.marks.items())
