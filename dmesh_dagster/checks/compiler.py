@@ -67,7 +67,8 @@ def compile_faults(batch: Batch, rules: Mapping[int, ValueRule], marks: Sequence
 def compile_suspects(batch: Batch, rule: UniqueRule, bits: int) -> str:
     """`items` holds a row's key, if its hash is marked in the bitmap that is the one parameter."""
     fields = _fields(batch, rule)
-    marked = f"get_bit(CAST(? AS BIT), CAST({_key_hash(fields)} % {bits} AS INTEGER)) = 1"
+    bit = f"CAST({_key_hash(fields)} % {bits}::UBIGINT AS INTEGER)"
+    marked = f"get_bit(CAST(? AS BIT), {bit}) = 1"
     # These bytes are equal just when the keys are, and Arrow changes none of them.
     ordered = ", ".join(f"{field.value}, 'ASC NULLS LAST'" for field in fields)
     key = f"{{'text': {text_of(*fields)}, 'key': create_sort_key({ordered})}}"

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Hashes = NDArray[np.uint64]
 _RANGES = 64  # one of them is in memory at a time
-_LARGEST_BITMAP = 1 << 24  # bytes
+_MOST_BITS = 1 << 24
 _EDGES = np.array([(index << 64) // _RANGES for index in range(1, _RANGES)], np.uint64)
 
 
@@ -19,11 +19,9 @@ class HashFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._offsets: list[list[int]] = []  # of each range, in each sorted lot
-        self._count = 0
         path.touch()
 
     def add(self, hashes: Hashes) -> None:
-        self._count += len(hashes)
         ordered = np.sort(hashes)
         bounds = [0, *np.searchsorted(ordered, _EDGES).tolist(), len(ordered)]
         with self._path.open("ab") as file:
@@ -32,11 +30,14 @@ class HashFile:
 
     def suspects(self) -> bytes | None:
         """A bitmap with the bit `hash % bits` set for each hash that repeats, if any does."""
-        bitmap = np.zeros(min(self._count // 8 + 1, _LARGEST_BITMAP), np.uint8)
+        marks = np.zeros(_MOST_BITS, bool)
         for hashes in self._repeated():
-            byte, bit = np.divmod((hashes % np.uint64(8 * len(bitmap))).astype(np.int64), 8)
-            np.bitwise_or.at(bitmap, byte, (0x80 >> bit).astype(np.uint8))
-        return bitmap.tobytes() if bitmap.any() else None
+            marks[hashes % _MOST_BITS] = True
+        if not (count := np.count_nonzero(marks)):
+            return None
+        # DuckDB copies a constant for every 2,048 rows, so fewer bits are worth some false alarms.
+        bits = min(_MOST_BITS, 1 << (13 + int(count).bit_length() // 2))
+        return np.packbits(marks.reshape(-1, bits).any(axis=0)).tobytes()
 
     def _repeated(self) -> Iterator[Hashes]:
         with self._path.open("rb", buffering=0) as file:

@@ -1,6 +1,6 @@
 """A query's rows in lots, so that they can be numbered without holding DuckDB to one thread.
 
-Nothing here may import pandas or `pyarrow.compute` on clean data: they are slow to load.
+Nothing here may import pandas or `pyarrow.compute`: they are slow to load.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -45,7 +45,10 @@ def spool_items(lots: Iterable[pa.RecordBatch], file: Path) -> bool:
 
 
 def _numbered_items(lists: pa.ListArray, start: int) -> pa.RecordBatch:
-    positions = np.from_dlpack(lists.value_parent_indices()) + start
+    offsets = np.from_dlpack(lists.offsets)  # DuckDB gives a null list no length
+    lengths = np.diff(offsets)
+    rows = np.flatnonzero(lengths)
+    positions = np.repeat(rows.astype(np.int64) + start, lengths[rows])
     # `pa.array` would import pandas.
     pos = pa.Array.from_buffers(pa.int64(), len(positions), [None, pa.py_buffer(positions)])
-    return pa.record_batch([pos, lists.flatten()], ["pos", "item"])
+    return pa.record_batch([pos, lists.values[offsets[0] : offsets[-1]]], ["pos", "item"])
