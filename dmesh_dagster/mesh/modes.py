@@ -18,6 +18,8 @@ def period_column(table: Table) -> Column | None:
 
 def mode_faults(table: Table, settings: ProductSettings) -> Iterator[tuple[str, str]]:
     """Each fault's setting, and a message with its fix."""
+    if settings.observe:  # dmesh stores none of it
+        return
     mode = settings.mode
     if mode in ("append", "merge") and not table.primary_key:
         yield "mode", f"`mode: {mode}` tells rows apart by key. Mark one with `primaryKey: true`."

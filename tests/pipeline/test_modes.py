@@ -231,3 +231,10 @@ def test_a_tighter_rule_judges_history_only_when_asked_and_approved(folder, monk
 def test_settings_that_cannot_work_are_errors(folder, settings, words):
     outcome = events(folder, **settings).publish()
     assert outcome.result == "failed" and words in outcome.error and "domain.yaml:" in outcome.error
+
+
+def test_the_names_of_our_own_columns_are_free_in_a_table_that_is_only_observed(folder):
+    shop = events(folder, column("_file"))
+    assert "Rename the column" in shop.publish().error
+    shop.files.update("shop/domain.yaml", products={"events_v1": {"observe": "events"}})
+    assert EVENTS in shop.ws.mesh.products

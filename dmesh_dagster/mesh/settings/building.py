@@ -77,7 +77,7 @@ class ProductSettings(Settings):
     delete_after_retention: bool = False
     """Whether maintenance deletes rows older than the contract's `retention`."""
     timeout: Interval = timedelta(hours=2)
-    """How long building and checking a batch may take."""
+    """How long building a batch may take, and then checking it."""
     retries: NonNegativeInt = 3
     """How many more times a passing fault, such as a lost connection, is tried."""
     retry_after: Interval = timedelta(seconds=5)

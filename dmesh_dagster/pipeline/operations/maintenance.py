@@ -31,8 +31,7 @@ def maintain(ws: Workspace, now: datetime) -> list[Step]:
     refused, scratch = (ws.home / REFUSED).glob("*/*"), (ws.home / "tmp").glob("*")
     steps += _attempted(None, _delete_old(refused, "refusal", now - ws.storage.keep_refused_for))
     steps += _attempted(None, _delete_old(scratch, "scratch folder", now - ws.storage.grace))
-    if pruned := prune_history(ws.state, now):
-        steps.append(Step(None, pruned))
+    steps += _attempted(None, _prune(ws, now))
     return steps
 
 
@@ -67,6 +66,11 @@ def _tidy(ws: Workspace, key: str, now: datetime) -> Iterator[str]:
             yield f"Expired {count_of(len(expired), 'version')}."
         if swept := sweep(writer, now, ws.storage.grace):
             yield f"Deleted {count_of(swept, 'unused file')}."
+
+
+def _prune(ws: Workspace, now: datetime) -> Iterator[str]:
+    if pruned := prune_history(ws.state, now):
+        yield pruned
 
 
 def _too_old(versions: list[Version], limit: datetime) -> list[Version]:
