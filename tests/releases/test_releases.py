@@ -1,0 +1,71 @@
+"""The two promises: what a release offered keeps working, and what it stored opens whole."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from dmesh_dagster.alerts.monitor import monitor_pass
+from tests.releases import story, surface
+from tests.releases.story import ACCOUNTS, ERASED, LATER
+from tests.support.identities import VISITS
+from tests.support.meshes import SUBSCRIPTIONS, MeshFolder
+from tests.support.publishing import Publisher, ok
+
+RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/surface.txt"))
+
+
+def promised(*, json_fields):
+    lines = {line for each in RELEASES for line in (each / "surface.txt").read_text().splitlines()}
+    assert lines
+    return {line for line in lines if line.startswith("json ") == json_fields}
+
+
+def as_far_as(now, then):
+    """`now`, without the fields that were added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: as_far_as(now[key], then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return [as_far_as(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
+def test_every_released_command_key_and_name_is_still_there():
+    assert promised(json_fields=False) - surface.declared() == set()
+
+
+@pytest.mark.slow
+def test_every_released_json_field_is_still_printed(folder):
+    printed = story.live(folder) | story.report(folder)
+    assert promised(json_fields=True) - surface.json_fields(printed) == set()
+
+
+@pytest.fixture(params=RELEASES, ids=lambda release: release.name)
+def stored(request, folder, dmesh):
+    with tarfile.open(request.param / "mesh.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    assert dmesh("repair").code == 0
+    return json.loads((folder / "stored.json").read_text())
+
+
+def test_a_stored_mesh_opens_whole(stored, dmesh):
+    found = story.stored()
+    del found["audit"][len(stored["audit"]) :]  # the repair is logged too
+    assert as_far_as(found, stored) == stored
+    assert dmesh("audit", "verify").code == 0
+
+
+def test_a_stored_mesh_goes_on_from_where_it_was(stored, folder):
+    mesh = Publisher(MeshFolder(folder / "contracts"), SUBSCRIPTIONS)
+    mesh.files.subscriptions(25)
+    assert ok(mesh.publish(now=LATER)).report.rows == 6  # from the stored cursor on
+    passed = monitor_pass(mesh.ws, LATER)
+    assert [each.cause for each in passed.closed] == ["refused"] and not passed.faults
+
+    ok(mesh.publish(VISITS, now=LATER))
+    assert (ERASED,) not in mesh.rows("visit", VISITS)
+
+    mesh.files.write("../accounts.csv", "id,seq,gone\n1,2,\n")  # from before its deletion
+    ok(mesh.publish(ACCOUNTS, now=LATER))
+    assert mesh.rows("id", ACCOUNTS) == [(2,), (3,)]
