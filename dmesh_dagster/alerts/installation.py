@@ -22,6 +22,7 @@ from dmesh_dagster.engines.time_limit import OutOfTime, within
 from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.mesh.settings.base import expand
 from dmesh_dagster.phrases import listed
+from dmesh_dagster.pipeline.cluster.analysis import analyse_transforms
 from dmesh_dagster.pipeline.openlineage.sending import emitter, lineage_backlog, wants_lineage
 from dmesh_dagster.pipeline.sla.queries import try_reading
 from dmesh_dagster.pipeline.sla.reading import EngineDown, Reader, reach_trino
@@ -109,8 +110,9 @@ def _storage(ws: Workspace, now: datetime) -> Iterator[Check]:
     yield "storage", "home", home
     yield "storage", "state", state
     yield "storage", "warehouse", warehouse
-    if ws.mesh.settings.engine.trino:
+    if trino := ws.mesh.settings.engine.trino:
         yield "storage", "trino", partial(_trino, ws)
+        yield "storage", "transforms", partial(analyse_transforms, ws.mesh, trino)
     yield "storage", "tables", partial(_tables, ws)
 
 

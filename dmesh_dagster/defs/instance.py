@@ -1,5 +1,6 @@
 """The Dagster instance that `run` and `dev` share, so that each sees the other's runs."""
 
+import logging
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 import dagster as dg
 from filelock import FileLock
 
+from dmesh_dagster.errors import DmeshError, location
 from dmesh_dagster.phrases import listed
 
 _SETTINGS = """\
@@ -53,9 +55,22 @@ def open_instance(home: Path) -> Iterator[dg.DagsterInstance]:
     folder = instance_folder(home)
     # Two first runs would otherwise race to create the same SQLite tables.
     with FileLock(home / "dagster.lock"):
-        instance = dg.DagsterInstance.local_temp(str(folder), overrides=_NO_CAPTURE)
+        instance = _connect(folder)
     with instance:
         yield instance
+
+
+def _connect(folder: Path) -> dg.DagsterInstance:
+    logging.disable(logging.WARNING)  # Dagster logs each of its retries at length
+    try:
+        return dg.DagsterInstance.local_temp(str(folder), overrides=_NO_CAPTURE)
+    except Exception as error:  # of any storage plug-in; its own text could hold a password
+        raise DmeshError(
+            f"Dagster's instance in {location(folder)} cannot be opened ({type(error).__name__}).",
+            fix="Check dagster.yaml there, and its database. `dagster instance info` says more.",
+        ) from None
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def daemon_faults(home: Path, schedules: Collection[str]) -> list[str]:

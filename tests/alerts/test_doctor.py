@@ -78,3 +78,11 @@ def test_a_schedule_that_was_switched_off_is_named(mesh, dmesh, folder):
     subprocess.run([sys.executable, "-m", "dagster", *stop], env=environment, check=True)
 
     assert "Switched off: billing_schedule." in dmesh("doctor").out
+
+
+def test_one_cause_is_given_once_and_a_faulty_dagster_is_explained(mesh, dmesh, write):
+    mesh.update("mesh.yaml", storage={"state": "sqlite:///nowhere/state.sqlite"})
+    write(".dmesh/dagster/dagster.yaml", "storage: {postgrs: s3cret}")
+    ran = dmesh("doctor")
+    assert ran.out.count("storage.state") == 1 and "monitor: The same fault as state." in ran.out
+    assert "Check dagster.yaml there" in ran.out and "s3cret" not in ran.text

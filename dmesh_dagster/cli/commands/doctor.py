@@ -1,6 +1,7 @@
 """`dmesh doctor`: check an installation, and say what to fix."""
 
 from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import typer
@@ -17,6 +18,7 @@ from dmesh_dagster.cli.options import (
 from dmesh_dagster.errors import DmeshError
 
 if TYPE_CHECKING:
+    from dmesh_dagster.alerts.installation import Checked
     from dmesh_dagster.pipeline.workspace import Workspace
 
 
@@ -25,26 +27,36 @@ def command(
 ) -> None:
     """Check sources, storage, alert channels and the daemon. Exit 1 if any needs fixing."""
     from dmesh_dagster.alerts.installation import check_installation
-    from dmesh_dagster.checks.render import printable
-    from dmesh_dagster.governance.registration import open_mesh
-    from dmesh_dagster.mesh.locate import find_root, home_of
+    from dmesh_dagster.mesh.locate import find_root
     from dmesh_dagster.pipeline.workspace import Workspace
 
-    root, moment = find_root(mesh), read_now(now)
-    ws = Workspace(open_mesh(root, moment), home_of(root).resolve())
+    moment = read_now(now)
+    ws = Workspace.as_found(find_root(mesh), moment)
     checks = check_installation(ws, moment, ("daemon", "dagster", partial(_dagster, ws)))
-    faults = sum(not check.passed for check in checks)
+    passed = all(check.passed for check in checks)
     if format is Format.JSON:
-        print_json({"passed": not faults, "checks": [vars(check) for check in checks]})
+        print_json({"passed": passed, "checks": [vars(check) for check in checks]})
     else:
-        out, area = console(), None
-        for check in checks:
-            if check.area != area:
-                out.print((area := check.area).capitalize(), style="bold")
-            line = f"  {'✓' if check.passed else '✗'} {check.subject}: {check.message}"
-            out.print(printable(line), style=None if check.passed else "red")
-        out.print(f"\n{faults} to fix." if faults else "\nNothing to fix.")
-    raise typer.Exit(int(bool(faults)))
+        _print_checks(checks)
+    raise typer.Exit(0 if passed else 1)
+
+
+def _print_checks(checks: "list[Checked]") -> None:
+    """One cause, such as a database that is down, fails many checks and is given once."""
+    from dmesh_dagster.checks.render import printable
+
+    out, first_with = console(), dict[str, str]()
+    for area, group in groupby(checks, key=lambda check: check.area):
+        out.print(area.capitalize(), style="bold")
+        for check in group:
+            first = check.subject
+            if not check.passed:
+                first = first_with.setdefault(check.message, check.subject)
+            message = check.message if first == check.subject else f"The same fault as {first}."
+            text = f"{'✓' if check.passed else '✗'} {check.subject}: {message}"
+            lines = (printable(line.strip()) for line in text.splitlines())
+            out.print("  " + "\n    ".join(lines), style=None if check.passed else "red")
+    out.print(f"\n{len(first_with)} to fix." if first_with else "\nNothing to fix.")
 
 
 def _dagster(ws: "Workspace") -> str:
