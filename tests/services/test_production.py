@@ -35,6 +35,7 @@ def install(srv, mesh, ports):
             Path(name[0]).parent.mkdir(parents=True, exist_ok=True)
             Path(name[0]).write_text(body)
             Path(name[0]).chmod(0o700)
+    (srv / "pgpass").chmod(0o600)
     (srv / "venv").symlink_to(sys.prefix)
 
 
@@ -43,7 +44,9 @@ def environment(srv, postgres):
     for name in ("MESH_DATABASE", "DAGSTER_DATABASE"):
         scheme = settings[name].partition("://")[0]
         settings[name] = postgres.new_database().uri.replace("postgresql", scheme)
-    path = os.pathsep.join([str(Path(program("pg_dump")).parent), os.environ["PATH"]])
+    path = os.pathsep.join(
+        [str(Path(program("pg_dump")).parent), settings["PATH"], os.environ["PATH"]]
+    )
     return os.environ | settings | {"PATH": path}
 
 
@@ -81,11 +84,15 @@ def test_a_merge_goes_live_and_a_backup_restores(folder, postgres):
         assert eventually(lambda: rows("finance.fees_v1"), "the new product") == [{"fee": 7}]
         commit = repo.git("rev-parse", "HEAD")[:12]
         eventually(lambda: f"on commit {commit}" in run(DMESH, "status"), "the live commit")
-        run(srv / "backup", folder / "backup")
+        repo.mesh.update("mesh.yaml", nme="acme")
+        repo.commit()
+        run(srv / "deploy", code=2)
+        assert (srv / "current").resolve().name.startswith(commit)
+        backup = run(srv / "backup").strip()
     assert not list(srv.glob("home/*.sqlite")) and not list(srv.glob("dagster/history/*"))
     shutil.rmtree(srv / "tables")
     shutil.rmtree(srv / "home")
     env = environment(srv, postgres)
-    run(srv / "restore", folder / "backup")
+    run(srv / "restore", backup)
     assert rows(MRR) == [{"cents": 1000}]
     assert run(srv / "venv/bin/dagster", "run", "list").count("Run: ") >= 2
