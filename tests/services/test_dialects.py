@@ -14,6 +14,9 @@ from dmesh_dagster.engines.duckdb import connect
 from dmesh_dagster.engines.trino.types import trino_type
 from dmesh_dagster.engines.types import sql_type
 from dmesh_dagster.mesh.dialects import translate
+from dmesh_dagster.mesh.translation.to_duckdb import TO_DUCKDB
+from dmesh_dagster.mesh.translation.to_trino import TO_TRINO
+from dmesh_dagster.mesh.translation.writer import Writer
 from dmesh_dagster.pipeline.cluster.query import plain_value
 from dmesh_dagster.pipeline.cluster.reading import parse, through_views
 from tests.support.reading import column, of, table
@@ -126,6 +129,20 @@ def test_both_engines_give_the_same_rows(trino, written_in, engine):
                 pairs = zip(cases, *columns, strict=True)
             differences += [pair for pair in pairs if pair[1] != pair[2]]
     assert not differences, "\n".join(map(str, differences))
+
+
+@pytest.mark.parametrize(("written_in", "vocabulary"), [("duckdb", TO_TRINO), ("trino", TO_DUCKDB)])
+def test_each_function_has_a_case(written_in, vocabulary, monkeypatch):
+    used, choose = set(), Writer._signature
+
+    def note(*arguments):
+        used.add(signature := choose(*arguments))
+        return signature
+
+    monkeypatch.setattr(Writer, "_signature", note)
+    for sql, _ in queries(written_in):
+        translate(sql, written_in, vocabulary.engine, Path("uncached.sql"), {"shop.t": TABLE})
+    assert {each for same_name in vocabulary.signatures.values() for each in same_name} == used
 
 
 def test_trinos_own_sql_is_run_as_it_was_written(trino):

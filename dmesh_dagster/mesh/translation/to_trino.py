@@ -17,6 +17,7 @@ _NUMBERS = {
     "mod (integer, integer) integer": SAME,
     "& (integer, integer) integer": "bitwise_and({all})",
     "| (integer, integer) integer": "bitwise_or({all})",
+    "ceil ceiling floor (integer) double": "CAST({0} AS double)",
     "abs ceil ceiling floor round (number) same": SAME,
     "sign (number) integer": "CAST(sign({0}) AS integer)",
     "round (decimal, positive) decimal": "CAST(round({0}, {1}) AS decimal(38, {1}))",

@@ -43,7 +43,7 @@ def with_types(query: exp.Expr, schema: Schema, dialect: str, vocabulary: Vocabu
         fraction = "double" if "e" in node.name.lower() else "decimal"
         node.type = type_of("text" if node.is_string else "integer" if node.is_int else fraction)
 
-    metadata = {
+    metadata: dict[Any, dict[str, Any]] = {
         **Dialect.get_or_raise(dialect).EXPRESSION_METADATA,
         **{kind: {"annotator": of_call} for kind in CALLS},
         **{kind: {"annotator": of_choice} for kind in _CHOICES},

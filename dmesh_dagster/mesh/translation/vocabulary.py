@@ -79,7 +79,7 @@ class Vocabulary:
     literals: Mapping[str, Callable[[str], str | None]]
 
     @cached_property
-    def _signatures(self) -> dict[str, list[Signature]]:
+    def signatures(self) -> dict[str, list[Signature]]:
         signatures: dict[str, list[Signature]] = {}
         for entry, template in self.functions.items():
             [(names, parameters, result)] = _ENTRY.findall(entry)
@@ -88,17 +88,14 @@ class Vocabulary:
                 signatures.setdefault(name, []).append(signature)
         return signatures
 
-    def knows(self, name: str) -> bool:
-        return name in self._signatures
-
     def aggregates(self, name: str) -> bool:
-        return any("{over}" in each.template for each in self._signatures.get(name, ()))
+        return any("{over}" in each.template for each in self.signatures.get(name, ()))
 
     def candidates(self, call: Call) -> list[Signature]:
         """The first is the one to use, unless an argument's type is unknown."""
         return [
             signature
-            for signature in self._signatures.get(call.name, ())
+            for signature in self.signatures.get(call.name, ())
             if (parameters := signature.parameters_for(call)) is not None
             and all(map(self._takes, parameters, call.arguments))
         ]

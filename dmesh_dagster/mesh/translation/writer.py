@@ -36,7 +36,7 @@ _SLOT = re.compile(r"\{(\d|all|name|distinct|order|over|cast|type|scale)\}")
 _STEPS = {"week": "'7' DAY", "quarter": "'3' MONTH"} | {
     unit: f"'1' {unit.upper()}" for unit in ("year", "month", "day", "hour", "minute", "second")
 }
-_PLAIN_LITERAL = re.compile(r"\d{4}-\d\d-\d\d( [\d:]+(\.\d{1,6})?(\+00:00)?)?")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d( [\d:]+(\.\d{1,6})?(\+00:00)?)?")
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,8 @@ class Writer:
     def _signature(self, call: Call, node: exp.Expr) -> Signature:
         found = self.vocabulary.candidates(call)
         if not found:
-            raise no_translation(str(call) if self.vocabulary.knows(call.name) else call.name, node)
+            known = call.name in self.vocabulary.signatures
+            raise no_translation(str(call) if known else call.name, node)
         if len({each.template for each in found}) > 1:
             self._require_types(call.arguments)
         return found[0]
@@ -148,9 +149,12 @@ class Writer:
 
     def _cast(self, node: exp.Expr, target: exp.DataType, *, safe: bool = False) -> str:
         given, wanted = family_of(node), family(target)
-        plain = given == "null" or (node.is_string and _PLAIN_LITERAL.fullmatch(node.name))
-        if self.vocabulary.engine == "duckdb":
-            plain = plain or node.is_string or (given == wanted and target.expressions)
+        if self.vocabulary.engine == "trino":
+            plain = given == "null" or (node.is_string and bool(_ISO.fullmatch(node.name)))
+        else:
+            plain = (
+                given == "null" or node.is_string or (given == wanted and bool(target.expressions))
+            )
             if node.is_string and wanted == "timestamptz":  # no space may come before an offset
                 node = exp.Literal.string(re.sub(r" (?=[+-])", "", node.name))
         self._require_types(() if plain else (node,))

@@ -37,4 +37,5 @@ def run_in_cluster(
 
 def _columns(load: Load, relation: str) -> Columns:
     described = load.con.sql(f"FROM {relation}")
-    return tuple(zip(described.columns, map(str, described.types), strict=True))
+    types = (str(type).replace("JSON", "VARCHAR") for type in described.types)  # as it is staged
+    return tuple(zip(described.columns, types, strict=True))
