@@ -67,7 +67,7 @@ def compile_faults(batch: Batch, rules: Mapping[int, ValueRule], marks: Sequence
 def compile_suspects(batch: Batch, rule: UniqueRule, bits: int) -> str:
     """`items` holds a row's key, if its hash is marked in the bitmap that is the one parameter."""
     fields = _fields(batch, rule)
-    bit = f"CAST({_key_hash(fields)} % {bits}::UBIGINT AS INTEGER)"
+    bit = f"CAST({_key_hash(fields)} & {bits - 1}::UBIGINT AS INTEGER)"  # a power of two
     marked = f"get_bit(CAST(? AS BIT), {bit}) = 1"
     # These bytes are equal just when the keys are, and Arrow changes none of them.
     ordered = ", ".join(f"{field.value}, 'ASC NULLS LAST'" for field in fields)

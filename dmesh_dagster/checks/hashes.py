@@ -36,7 +36,7 @@ class HashFile:
         if not (count := np.count_nonzero(marks)):
             return None
         # DuckDB copies a constant for every 2,048 rows, so fewer bits are worth some false alarms.
-        bits = min(_MOST_BITS, 1 << (13 + int(count).bit_length() // 2))
+        bits = min(_MOST_BITS, 1 << (14 + int(count).bit_length() // 2))
         return np.packbits(marks.reshape(-1, bits).any(axis=0)).tobytes()
 
     def _repeated(self) -> Iterator[Hashes]:

@@ -47,7 +47,7 @@ def spool_items(lots: Iterable[pa.RecordBatch], file: Path) -> bool:
 def _numbered_items(lists: pa.ListArray, start: int) -> pa.RecordBatch:
     offsets = np.from_dlpack(lists.offsets)  # DuckDB gives a null list no length
     lengths = np.diff(offsets)
-    rows = np.flatnonzero(lengths)
+    rows = np.flatnonzero(lengths > 0)
     positions = np.repeat(rows.astype(np.int64) + start, lengths[rows])
     # `pa.array` would import pandas.
     pos = pa.Array.from_buffers(pa.int64(), len(positions), [None, pa.py_buffer(positions)])

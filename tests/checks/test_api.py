@@ -139,7 +139,7 @@ def test_the_command_does_without_pandas(write):
     write("t.csv", "id\n1\n1\nx\n")
     script = (
         "import atexit, sys; from dmesh_dagster.cli.app import main;"
-        "atexit.register(lambda: print('pandas' in sys.modules));"
+        "atexit.register(lambda: print(bool({'pandas', 'pyarrow.compute'} & {*sys.modules})));"
         "main(['check', 't.odcs.yaml', 't.csv'])"
     )
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -121,6 +121,14 @@ def test_repeated_hashes_are_found_across_lots(tmp_path):
     assert {*np.flatnonzero(bits)} == {int(each) % len(bits) for each in repeats}
 
 
+def test_the_bitmap_of_few_repeats_is_small_however_long_the_table(tmp_path):
+    file = hashes.HashFile(tmp_path / "hashes")
+    file.add(np.arange(1_000_000, dtype=np.uint64) * np.uint64(2**44 + 1))
+    assert file.suspects() is None
+    file.add(np.zeros(1, np.uint64))
+    assert len(file.suspects()) <= 4096
+
+
 def test_positions_and_repeats_hold_across_the_lots_of_a_long_scan():
     contract = load(
         contract_text(
