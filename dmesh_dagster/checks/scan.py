@@ -80,7 +80,7 @@ class Scan:
                 self._flagged[index] += lot[f"mark{index}"].true_count
             for index, file in self._hashes.items():
                 hashes = lot[f"mark{index}"]
-                present = hashes.drop_null() if hashes.null_count else hashes
+                present = hashes.drop_null() if hashes.null_count else hashes  # a slow import
                 file.add(cast(Hashes, np.from_dlpack(present)))
             self.rows += len(lot)
             yield lot

@@ -132,11 +132,11 @@ def test_bad_arguments_are_explained(file):
         dmesh.validate(file, GOOD, nulls=["NA"])
 
 
-def test_the_command_does_without_pandas(write):
-    columns = "[{name: id, logicalType: integer, unique: true}]"
+def test_the_command_does_without_the_slow_imports(write):
+    columns = "[{name: id, unique: true}, {name: n, logicalType: integer}]"
     head = "apiVersion: v3.2.0\nkind: DataContract\nid: t\nversion: 1.0.0\nstatus: active\n"
     write("t.odcs.yaml", f"{head}schema: [{{name: t, properties: {columns}}}]")
-    write("t.csv", "id\n1\n1\nx\n")
+    write("t.csv", "id,n\n1,1\n1,x\n")
     script = (
         "import atexit, sys; from dmesh_dagster.cli.app import main;"
         "atexit.register(lambda: print(bool({'pandas', 'pyarrow.compute'} & {*sys.modules})));"
