@@ -99,6 +99,8 @@ def test_a_rejection_that_a_branch_adds_and_deletes_still_blocks(repo):
     for team in ("finance", "platform"):
         decision_file(repo, team).unlink()
     repo.commit()
+    repo.git("switch", "--detach", "main")  # a forge tests the merge, not the branch
+    repo.git("merge", "--no-ff", "change", "-m", "Merge")
     assert (repo.verdict()["state"], repo.missing()) == ("blocked", {"finance", "platform"})
     repo.approve(SUBSCRIPTIONS, "finance")
     assert (repo.verdict()["state"], repo.missing()) == ("waiting", {"platform"})

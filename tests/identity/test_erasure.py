@@ -1,9 +1,11 @@
 """An erased person is nowhere in the mesh's home, and does not come back."""
 
 import json
+import re
 
 import duckdb
 import pytest
+from sqlalchemy.exc import OperationalError
 
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.entities import Each
@@ -165,17 +167,20 @@ def test_a_derived_table_with_sensitive_columns_and_no_key_is_rebuilt(held, dmes
     assert held.ws.version("web.pages_v1").rows == 1
 
 
-def test_an_erasure_that_fails_halfway_says_so_and_can_be_finished(held, dmesh, monkeypatch):
+@pytest.mark.parametrize(
+    "fault", [DmeshError("The disk is full."), OperationalError("", (), "The disk is full.")]
+)
+def test_an_erasure_that_fails_halfway_says_so_and_can_be_finished(held, dmesh, monkeypatch, fault):
     def delete_rows(ws, key, *arguments, **options):
         if key == held.VISITS:
-            raise DmeshError("The disk is full.")
+            raise fault
         return real(ws, key, *arguments, **options)
 
     real = erasure.delete_rows
     with monkeypatch.context() as patch:
         patch.setattr(erasure, "delete_rows", delete_rows)
         ran = dmesh("erase", held.id(2), *LOGGED)
-    assert ran.code == 2 and "web.visits_v1: The disk is full." in ran.out
+    assert ran.code == 2 and re.search("web.visits_v1: .*The disk is full", ran.out)
     assert dmesh("erase", held.id(2), *LOGGED).code == 0
     assert files_holding(held.home, held.id(2), THEIR_KEY) == []
 

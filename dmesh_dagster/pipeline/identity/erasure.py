@@ -11,6 +11,8 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
 
+from sqlalchemy.exc import DBAPIError
+
 from dmesh_dagster.engines.duckdb import explained
 from dmesh_dagster.engines.sql import quote_text
 from dmesh_dagster.engines.staging import parquet_relation
@@ -108,6 +110,8 @@ def _noting_faults(erasure: Erasure, subject: str) -> Iterator[None]:
         yield
     except (DmeshError, OSError) as error:
         erasure.faults.append(f"{subject}: {error}")
+    except DBAPIError as error:
+        erasure.faults.append(f"{subject}: the state database failed: {error.orig}")
 
 
 def _previews(ws: Workspace) -> list[Path]:
