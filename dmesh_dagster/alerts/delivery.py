@@ -32,11 +32,11 @@ class Delivery:
     recipient: str
     channel: str
     title: str
-    result: str  # sent, filed or waiting
+    queued_at: datetime
+    result: str = "waiting"  # or sent, or filed
     error: str | None = None
-    tries: int = 0
+    tries: int = 1
     retry_at: datetime | None = None
-    queued_at: datetime | None = None
 
     def __str__(self) -> str:
         outcome = {"sent": "sent", "filed": f"only written to {ALERT_FILE}"}.get(self.result)
@@ -52,11 +52,11 @@ def deliveries(connection: Connection, *, incident_id: int | None = None) -> lis
     return [Delivery(*row) for row in connection.execute(query.where(wanted).order_by(outbox.c.id))]
 
 
-def unheard(connection: Connection, incident_id: int) -> set[str]:
-    """The recipients whose channels have been tried with an incident's alerts, and took none."""
+def unheard(connection: Connection, incident_id: int, now: datetime) -> set[str]:
+    """The recipients of an incident's earlier alerts to whom no channel has taken one."""
     found = deliveries(connection, incident_id=incident_id)
     reached = {each.recipient for each in found if each.result == "sent"}
-    return {each.recipient for each in found if each.error or each.result == "filed"} - reached
+    return {each.recipient for each in found if each.queued_at < now} - reached
 
 
 def retry_delay(tries: int) -> timedelta:
@@ -86,7 +86,7 @@ def deliver(ws: Workspace, now: datetime) -> list[Delivery]:
 def send_now(
     ws: Workspace, recipient: str, channel: Channel, message: Message, now: datetime
 ) -> Delivery:
-    tried = Delivery(recipient, channel.name, message.title, "waiting", tries=1, queued_at=now)
+    tried = Delivery(recipient, channel.name, message.title, now)
     try:
         if reaches_people(ws.mesh.settings.alerts, channel):
             send(ws.mesh.settings, channel, message, now)

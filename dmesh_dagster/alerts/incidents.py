@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from dmesh_dagster.alerts.escalation import Progress, Step
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Mesh
+from dmesh_dagster.pipeline.sla.measure import CHEAP
 from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.storage.state.incidents import incident_events, incidents
 from dmesh_dagster.storage.state.schema import insert_new
@@ -50,6 +51,11 @@ class Incident(Condition, Progress):
     @property
     def headline(self) -> str:
         return f"{self.table} {self.summary}"
+
+    @property
+    def is_failed_probe(self) -> bool:
+        """An SLA could not be measured. Consumers are told only of one that is breached."""
+        return self.cause in CHEAP and not self.tell_consumers
 
 
 def find_incidents(connection: Connection, *where: ColumnElement[bool]) -> list[Incident]:

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from sqlalchemy import Connection
+
 from dmesh_dagster.alerts.incidents import (
     IS_OPEN,
     Condition,
@@ -27,9 +29,10 @@ def note_looks(ws: Workspace, now: datetime) -> None:
         take_turn(connection, now)
         looks = last_looks(ws)  # in its turn, so that an older look never overrules a newer
         for key, look in looks.items():
-            if not look.passed:
-                describe = _unread if look.error else _breach
-                raise_condition(connection, ws.mesh, describe(served[key], look), now)
+            if look.report and not look.passed:
+                raise_condition(connection, ws.mesh, _breach(served[key], look), now)
+            elif look.error and not _probe_failed_too(connection, key, look):
+                raise_condition(connection, ws.mesh, _unread(served[key], look), now)
         for incident in find_incidents(connection, IS_OPEN, incidents.c.cause.in_(LOOK_CAUSES)):
             key, cause, last = incident.table, incident.cause, looks.get(incident.table)
             if last is None and key not in ws.mesh.unregistered:
@@ -39,6 +42,16 @@ def note_looks(ws: Workspace, now: datetime) -> None:
                 clear_condition(connection, key, cause, "It keeps its contract.", now)
             elif last and last.report and cause == "unreadable":
                 clear_condition(connection, key, cause, "It can be read again.", now)
+
+
+def _probe_failed_too(connection: Connection, key: str, look: Look) -> bool:
+    """Then the owner had been paged already, when the look failed."""
+    row, at = incidents.c, look.looked_at
+    spanning = row.table_name == key, row.opened_at <= at, IS_OPEN | (row.closed_at >= at)
+    return any(
+        each.cause == "availability" or each.is_failed_probe
+        for each in find_incidents(connection, *spanning)
+    )
 
 
 def _breach(product: Product, look: Look) -> Condition:

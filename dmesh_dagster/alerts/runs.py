@@ -29,6 +29,7 @@ from dmesh_dagster.storage.state.attempts import attempts
 from dmesh_dagster.storage.state.monitoring import take_turn
 
 RUN_CAUSES = ("refused", "failed", "source", "platform")
+_HOLDING = (*RUN_CAUSES, "unregistered", "freshness")  # what keeps new data from dependants
 _FAILURES = {
     Fault.SOURCE: ("source", "was not published: its source could not be read"),
     Fault.PLATFORM: ("platform", "was not published: the platform failed"),
@@ -61,14 +62,8 @@ def note_attempts(ws: Workspace, now: datetime) -> set[str]:
 
 def holding(candidates: list[Incident], table: str) -> Incident | None:
     """The incident that keeps a table from being renewed: its own, or one that it waits for."""
-    holds = (each for each in candidates if _keeps_data_back(each))
+    holds = (each for each in candidates if each.cause in _HOLDING and not each.is_failed_probe)
     return next((each for each in holds if table == each.table or table in each.held_back), None)
-
-
-def _keeps_data_back(incident: Incident) -> bool:
-    if incident.cause == "freshness":
-        return incident.tell_consumers  # they are not told of a probe that merely failed
-    return incident.cause in (*RUN_CAUSES, "unregistered")
 
 
 def _open(

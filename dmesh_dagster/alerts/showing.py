@@ -57,7 +57,7 @@ def undelivered_lines(waiting: Sequence[Delivery], now: datetime) -> list[str]:
     lines = []
     for queue in list(by_channel.values())[:_MOST_CHANNELS]:
         tried = next((each for each in queue if each.error), queue[0])
-        since = ago(queue[0].queued_at or now, now)
+        since = ago(queue[0].queued_at, now)
         lines.append(f"{tried} ({count_of(len(queue), 'alert')}, the first queued {since})")
     if (more := len(by_channel) - len(lines)) > 0:
         lines.append(f"and {count_of(more, 'more channel')}")

@@ -62,7 +62,7 @@ def _advance(connection: Connection, wording: Wording) -> bool:
             for recipient in _to_hear_resolution(mesh, incident):
                 send(step, recipient, wording.resolution())
         elif superior := superior_at(mesh, incident, step):
-            message = wording.escalation(step, told, unheard(connection, incident.id))
+            message = wording.escalation(step, told, unheard(connection, incident.id, now))
             alert(step, superior, message, ", by escalation")
     if not steps and told == incident.told:
         return False

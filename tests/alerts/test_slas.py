@@ -389,3 +389,18 @@ def test_a_stale_table_does_not_hide_behind_an_input_whose_probe_failed(plant):
         f"{READINGS} could not be measured for freshness",
         "plant.sums_v1 is stale",
     ]
+
+
+@pytest.mark.slow
+def test_a_source_that_neither_a_probe_nor_a_check_can_read_pages_once(plant, inbox, dmesh):
+    plant.define(LATENCY, sla("availability", 99, "percent"))
+    plant.mesh.configure(READINGS, **{"from": None, "observe": "readings"})
+    (plant.mesh.root / "../readings.csv").unlink()
+    plant.monitor()
+    assert look(plant.open(), READINGS, at(minutes=1)).error
+    assert [each.cause for each in plant.monitor(minutes=2).open] == ["availability"]
+    plant.write("a,2026-03-02T08:00:00Z,1")
+    plant.monitor(minutes=3)
+    assert not plant.monitor(minutes=4).open
+    shown = dmesh("status", *now_option(minutes=4)).out
+    assert "is broken: never read, a check could not finish 3 min ago" in shown

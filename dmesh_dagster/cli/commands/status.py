@@ -31,6 +31,7 @@ _SIGNS = {
     "unknown": ("?", "yellow"),
     "unpublished": ("?", "yellow"),
 }
+_CHECKS = {"observed": "passed", "breached": "found a breach", "failed": "could not finish"}
 _HEADINGS = ["lag", "p99 lag", "kept/target", "budget left", "measured"]
 
 
@@ -96,21 +97,8 @@ def _lines(status: "MeshStatus", detailed: bool) -> "Iterator[Line]":
 def _product(
     product: "ProductStatus", width: int, now: datetime, detailed: bool
 ) -> "Iterator[Line]":
-    from dmesh_dagster.alerts.showing import ago
-
     sign, style = _SIGNS.get(product.health, ("!", "yellow"))
-    facts = [] if product.observed else ["never published"]
-    if product.published_at:
-        verb = "changed" if product.observed else "published"
-        facts = [f"{verb} {ago(product.published_at, now)}", count_of(product.rows or 0, "row")]
-    if product.last_outcome in ("refused", "failed", "skipped", "breached"):
-        facts.append(f"last run {product.last_outcome}")
-    if product.observed:
-        checked = (
-            f"checked {ago(product.checked_at, now)}" if product.checked_at else "not yet checked"
-        )
-        facts += [checked, "observed only"]
-    facts += [f"incident {number}" for number in product.incidents]
+    facts = _facts(product, now)
     yield f"{sign} {product.table} is {product.health}: {', '.join(facts)}", f"bold {style}"
     yield from ((f"    ! {mark}: {why}", "yellow") for mark, why in product.marks.items())
     for sla in product.slas:
@@ -120,6 +108,23 @@ def _product(
         if detailed or sla.state != "met":
             yield f"        {sla.message}", ""
     yield from ((f"    ! warning: {warning}", "yellow") for warning in product.warnings)
+
+
+def _facts(product: "ProductStatus", now: datetime) -> "Iterator[str]":
+    from dmesh_dagster.alerts.showing import ago
+
+    if product.published_at:
+        yield f"{'changed' if product.observed else 'published'} {ago(product.published_at, now)}"
+        yield count_of(product.rows or 0, "row")
+    else:
+        yield "never read" if product.observed else "never published"
+    if product.checked_at:
+        yield f"a check {_CHECKS[str(product.last_outcome)]} {ago(product.checked_at, now)}"
+    elif product.last_outcome not in (None, "published"):
+        yield f"last run {product.last_outcome}"
+    if product.observed:
+        yield "observed only"
+    yield from (f"incident {number}" for number in product.incidents)
 
 
 def _row(label: str, cells: list[str], width: int) -> str:
