@@ -12,7 +12,7 @@ from dmesh_dagster.contracts.model import Column, Metric, QualityRule, Table
 from dmesh_dagster.contracts.placeholders import fill_placeholders
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.dialects import translate
-from dmesh_dagster.mesh.translation.parsing import parse_plainly
+from dmesh_dagster.mesh.translation.parsing import parse_plainly, write_plainly
 
 BATCH = "__batch"  # what a translated rule reads
 _CLOCKS = ("now", "get_current_timestamp", "today")
@@ -55,7 +55,7 @@ def rule_in_trino(sql: str, table: Table, now: datetime) -> str:
             stopped = sqlglot.parse_one(moment, dialect="duckdb")
             dated = isinstance(node, exp.CurrentDate) or node.name.lower() == "today"
             node.replace(exp.cast(stopped, "date") if dated else stopped)
-        written = query.sql(dialect="duckdb")
+        written = write_plainly(query, "duckdb")
     except SqlglotError as error:
         raise DmeshError(f"it cannot be read ({str(error).splitlines()[0]})") from None
     return translate(written, "duckdb", "trino", table.place.file, tables={BATCH: table})

@@ -37,8 +37,6 @@ _OPERATORS: dict[type[exp.Expr], str] = {
     exp.DPipe: "||",
     exp.BitwiseAnd: "&",
     exp.BitwiseOr: "|",
-    exp.RegexpLike: "regexp_matches",
-    exp.RegexpFullMatch: "regexp_full_match",
     exp.StartsWith: "starts_with",
     exp.JSONExtract: "json_extract",
     exp.JSONExtractScalar: "json_extract_string",

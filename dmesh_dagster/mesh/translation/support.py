@@ -21,7 +21,7 @@ _ALIKE = {
     *(exp.Alias, exp.Column, exp.Dot, exp.Identifier, exp.Star, exp.Var, exp.Paren, exp.Tuple),
     *(exp.Literal, exp.Boolean, exp.Null, exp.Array, exp.CurrentDate, exp.CurrentTimestamp),
     *(exp.And, exp.Or, exp.Not, exp.Neg, exp.Is, exp.Escape, exp.Exists, exp.Any, exp.All),
-    *(exp.Case, exp.If, exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least),
+    *(exp.Case, exp.If, exp.Coalesce, exp.Nullif),
     *(exp.Lambda, exp.Transform, exp.ArrayFilter),
 }
 _NAMES: dict[type[exp.Expr], str] = {
@@ -29,6 +29,11 @@ _NAMES: dict[type[exp.Expr], str] = {
     exp.Comprehension: "a list comprehension",
     exp.TableSample: "a sample",
     exp.LimitOptions: "LIMIT with a percentage or ties",
+    # Whether they match all of a text depends on the versions of DuckDB and sqlglot.
+    **dict.fromkeys(
+        (exp.RegexpLike, exp.RegexpFullMatch, exp.SimilarTo),
+        "~ and SIMILAR TO (use regexp_matches)",
+    ),
     exp.Collate: "COLLATE",
 }
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from sqlglot import ErrorLevel, exp
+from sqlglot import exp
 
 from dmesh_dagster.mesh.translation.calls import (
     NUMBERS,
@@ -20,9 +20,10 @@ from dmesh_dagster.mesh.translation.parsing import (
     no_translation,
     shown,
     type_sizes,
+    write_plainly,
 )
 from dmesh_dagster.mesh.translation.support import matched_sets, require_one_kind, require_support
-from dmesh_dagster.mesh.translation.types import common_type, valued
+from dmesh_dagster.mesh.translation.types import common_type, outcomes, valued
 from dmesh_dagster.mesh.translation.vocabulary import (
     PLAIN_CAST,
     Signature,
@@ -45,8 +46,7 @@ class Writer:
     guessing: bool  # at types, since the query reads a table whose columns are not known yet
 
     def write(self, node: exp.Expr) -> str:
-        engine = self.vocabulary.engine
-        return self._rewritten(node).sql(engine, comments=False, unsupported_level=ErrorLevel.RAISE)
+        return write_plainly(self._rewritten(node), self.vocabulary.engine)
 
     def _rewritten(self, node: exp.Expr) -> exp.Expr:
         """A part that has been written is a Var, which sqlglot leaves as it is."""
@@ -71,6 +71,8 @@ class Writer:
             return self._interval(node)
         if isinstance(node, exp.Struct):
             return self._struct(node)
+        if isinstance(node, exp.Greatest | exp.Least):
+            return self._extreme(node)
         return None
 
     def _call(self, call: Call, node: exp.Expr) -> str:
@@ -191,6 +193,19 @@ class Writer:
         if step is None:
             raise no_translation("an interval that is not a whole number of one unit", node)
         return f"({self._operand(count)} * INTERVAL {step})"
+
+    def _extreme(self, node: exp.Greatest | exp.Least) -> str:
+        """DuckDB passes over a null, and Trino gives it."""
+        self._match(outcomes(node))
+        values, greatest = (
+            ", ".join(map(self.write, outcomes(node))),
+            isinstance(node, exp.Greatest),
+        )
+        if self.vocabulary.engine == "trino":
+            return (
+                f"array_{'max' if greatest else 'min'}(array_except(ARRAY[{values}], ARRAY[NULL]))"
+            )
+        return f"if(list_count([{values}]) = len([{values}]), {node.key}({values}), NULL)"
 
     def _struct(self, node: exp.Struct) -> str:
         """Trino names a row's fields only in a cast, which must give their types."""

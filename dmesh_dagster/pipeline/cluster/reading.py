@@ -11,7 +11,7 @@ from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.governance.access import trino_condition
 from dmesh_dagster.mesh.model import Mesh
 from dmesh_dagster.mesh.sql import table_name
-from dmesh_dagster.mesh.translation.parsing import parse_plainly
+from dmesh_dagster.mesh.translation.parsing import parse_plainly, write_plainly
 from dmesh_dagster.pipeline import serving
 from dmesh_dagster.storage.versions import INGESTED_AT, PUBLISHED_AT, Publication
 from dmesh_dagster.storage.views import FILE, TIMES
@@ -74,4 +74,4 @@ def through_views(query: exp.Expr, views: Mapping[str, str]) -> str:
                 table.set("alias", exp.TableAlias(this=table.this.copy()))
             table.set("db", None)
             table.set("this", exp.Var(this=f"({view})"))
-    return query.sql("trino", comments=False)
+    return write_plainly(query, "trino")
