@@ -47,7 +47,8 @@ def check_installation(ws: Workspace, now: datetime, *more: Check) -> list[Check
     found = list(map(_run, [*_mesh(ws), *_storage(ws, now)]))
     with ThreadPoolExecutor(8) as pool:  # a dead host takes seconds to say so
         found += pool.map(_run, [*_sources(ws), *_channels(ws)])
-    return [*found, *map(_run, [("daemon", "monitor", partial(_monitor, ws, now)), *more])]
+    monitor: Check = ("daemon", "monitor", partial(_monitor, ws, now))
+    return [*found, *map(_run, (monitor, *more))]
 
 
 def _run(check: Check) -> Checked:

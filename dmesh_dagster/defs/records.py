@@ -1,9 +1,10 @@
 """Makes Dagster's record agree with the tables, after a crash or a change made outside a run."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 import dagster as dg
@@ -17,6 +18,7 @@ from dmesh_dagster.storage.state import attempts
 
 _SEEN = "dmesh/failure-seen"
 _IN_PROCESS = ("in_process", "execute_in_process_executor")  # names of executors
+_MOST_REPORTED = 100  # at once, so that catching up delays no alert and no run
 _RECENT = timedelta(days=2)
 
 
@@ -44,7 +46,8 @@ def reconcile(
 ) -> None:
     _end_dead_runs(ws, instance)
     _record_crashes(ws, instance, now)
-    _report_versions(ws, instance, keys)
+    for event in islice(_unreported(ws, instance, keys), _MOST_REPORTED):
+        instance.report_runless_asset_event(event)
 
 
 def _end_dead_runs(ws: Workspace, instance: dg.DagsterInstance) -> None:
@@ -92,9 +95,9 @@ def _unreached(ws: Workspace, instance: dg.DagsterInstance, record: dg.RunRecord
     return None
 
 
-def _report_versions(
+def _unreported(
     ws: Workspace, instance: dg.DagsterInstance, keys: Collection[str] | None
-) -> None:
+) -> Iterator[dg.AssetMaterialization]:
     served = ws.served()
     versions = {asset_key(key): each for key, each in ws.versions(keys).items() if key in served}
     events = instance.get_latest_materialization_events(versions)
@@ -108,6 +111,4 @@ def _report_versions(
             continue
         run = instance.get_run_by_id(version.run_id) if version.run_id else None
         if run is None or run.is_finished:
-            instance.report_runless_asset_event(
-                dg.AssetMaterialization(key, metadata=version_metadata(version))
-            )
+            yield dg.AssetMaterialization(key, metadata=version_metadata(version))

@@ -59,7 +59,7 @@ def serve(root: Path, home: Path, *, host: str, port: int, say: Callable[[str], 
         _wait_for(host, port, running, log)
         say(f"The UI is at {url}. Schedules and alerts run until you press Ctrl-C.")
         for _ in _edits(root, running, log):
-            say(_reload(url))
+            say(reload_location(url))
 
 
 def _free_port(host: str, port: int) -> int:
@@ -143,7 +143,8 @@ def _stamps(root: Path) -> dict[Path, int]:
     return stamps
 
 
-def _reload(url: str) -> str:
+def reload_location(url: str) -> str:
+    """Says how it went."""
     request = urllib.request.Request(
         f"{url}/graphql",
         data=json.dumps({"query": _RELOAD}).encode(),

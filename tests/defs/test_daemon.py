@@ -1,5 +1,6 @@
 import pytest
 
+from dmesh_dagster.defs.server import reload_location
 from tests.support.dev import dev, eventually, graphql
 from tests.support.inboxes import mail_server, webhook
 from tests.support.meshes import MRR, SUBSCRIPTIONS, billing_mesh, column
@@ -41,3 +42,6 @@ def test_the_daemon_publishes_follows_and_alerts_with_no_command_typed(folder, d
             mesh.product("ops.sites_v1", [column("name")], csv="name\nOslo\n")
             assets = "{ assetNodes { assetKey { path } } }"
             eventually(lambda: "sites_v1" in str(graphql(url, assets)), "the reload")
+
+            mesh.update("mesh.yaml", nme="acme")
+            assert "no longer loads" in reload_location(url)

@@ -5,18 +5,20 @@ from datetime import UTC, datetime
 import dagster as dg
 import pytest
 
-from dmesh_dagster.defs import mesh_definitions
+from dmesh_dagster.defs import mesh_definitions, records
 from dmesh_dagster.defs.caveats import caveats_result
 from dmesh_dagster.defs.instance import open_instance
 from dmesh_dagster.storage.versions import Version
 from tests.support.meshes import (
     MRR,
     MRR_SQL,
+    NOW,
     SUBSCRIPTIONS,
     SUBSCRIPTIONS_CONTRACT,
     billing_mesh,
     column,
 )
+from tests.support.monitoring import Watch
 
 BILLING = dg.AssetKey(["billing", "subscriptions_v1"])
 
@@ -112,17 +114,23 @@ def test_the_sensor_reports_a_rollback_and_repeats_nothing(mesh, dmesh, instance
     first = tick(mesh, instance)
     second = tick(mesh, instance, first.cursor)
 
-    records = instance.fetch_materializations(BILLING, limit=10).records
-    assert [each.asset_materialization.metadata["dagster/row_count"].value for each in records] == [
-        10,
-        20,
-        10,
-    ]
+    found = instance.fetch_materializations(BILLING, limit=10).records
+    rows = [each.asset_materialization.metadata["dagster/row_count"].value for each in found]
+    assert rows == [10, 20, 10]
     shown = {name: each.passed for name, each in evaluations(first).items()}
     assert first.asset_events[0].asset_key == dg.AssetKey(["dmesh", "monitor"])
     assert shown["billing", "sla_latency"] and not shown["finance", "sla_latency"]
     assert shown["dmesh", "alerts_delivered"] and not shown["dmesh", "everyone_reachable"]
     assert not second.asset_events or datetime.now(UTC).minute == 0  # they repeat each hour
+
+
+def test_a_backlog_of_publications_is_reported_a_part_at_a_time(mesh, instance, monkeypatch):
+    monkeypatch.setattr(records, "_MOST_REPORTED", 1)
+    watch = Watch(mesh)
+    watch.run()
+    for reported in (1, 2, 2):
+        records.reconcile(watch.open(), instance, NOW)
+        assert len(instance.get_asset_keys()) == reported
 
 
 def test_a_run_that_died_before_its_load_opens_an_incident(mesh, dmesh, instance, folder):
@@ -145,7 +153,7 @@ def test_a_run_that_died_before_its_load_opens_an_incident(mesh, dmesh, instance
 def test_a_scheduled_run_that_is_killed_gives_up_its_place(mesh, instance, folder):
     script = """
 import os, dagster as dg
-from dmesh_dagster.defs import mesh_definitions
+from dmesh_dagster.defs import mesh_definitions, records
 from dmesh_dagster.pipeline import publish
 publish.publish = lambda *_, **__: os._exit(9)
 job = mesh_definitions().resolve_job_def("billing_schedule_job")
@@ -160,6 +168,7 @@ job.execute_in_process(instance=dg.DagsterInstance.from_config(".dmesh/dagster")
     assert [run.status for run in instance.get_runs()] == [dg.DagsterRunStatus.FAILURE]
 
 
+@pytest.mark.slow
 def test_an_open_incident_is_explained_and_keeps_the_asset_from_green(mesh, dmesh, instance):
     def caveats():
         key = dg.AssetCheckKey(BILLING, "caveats")
