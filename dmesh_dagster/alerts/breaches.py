@@ -18,6 +18,7 @@ from dmesh_dagster.alerts.incidents import (
     raise_condition,
 )
 from dmesh_dagster.alerts.runs import holding
+from dmesh_dagster.alerts.steps import MONITOR, consult_trino
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.mesh.pauses import all_inputs
 from dmesh_dagster.pipeline.sla import history
@@ -29,6 +30,7 @@ from dmesh_dagster.storage.state.monitoring import take_turn
 
 _Key = tuple[str, str]  # a table, and a kind of promise or a cause
 _CATCHING_UP = timedelta(minutes=15)  # to be rebuilt, once an input has recovered
+_CLUSTER_DOWN = (MONITOR, consult_trino.__name__)
 _SUMMARIES = {
     "freshness": "is stale",
     "correctness": "does not agree with its source",
@@ -89,6 +91,9 @@ def _has_another_incident(
     if "error" not in fault.observation:
         return False
     if "engine_down" in fault.observation or (table, "unreadable") in own:
+        return True
+    is_in_cluster = _CLUSTER_DOWN in own and not fault.product.settings.observe
+    if is_in_cluster and "timed_out" in fault.observation:
         return True
     unavailable = any(map(_is_fault, groups.get((table, "availability"), ())))
     return fault.verdict.probe_failed and (unavailable or (table, "availability") in own)

@@ -23,7 +23,7 @@ from dmesh_dagster.alerts.incidents import (
 from dmesh_dagster.alerts.registrations import note_registrations
 from dmesh_dagster.alerts.runs import RUN_CAUSES, note_attempts
 from dmesh_dagster.alerts.status_table import write_status_table
-from dmesh_dagster.alerts.steps import AFTER_EACH_RUN, IN_EACH_PASS, MonitorStep
+from dmesh_dagster.alerts.steps import AFTER_EACH_RUN, IN_EACH_PASS, MONITOR, MonitorStep
 from dmesh_dagster.alerts.telling import tell
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.pipeline.openlineage.sending import lineage_backlog, send_lineage
@@ -33,7 +33,6 @@ from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.locks import Busy
 from dmesh_dagster.storage.state.incidents import incidents
 
-_MONITOR = "monitor"  # stands for the table in its own incidents
 _SECONDS_TO_START_PROBES = 10  # what is left over goes first in the next pass
 _SECONDS_IN_A_HURRY = 30  # into the pass, after which it waits for no reconciliation
 _T = TypeVar("_T")
@@ -168,20 +167,20 @@ def _take(
         cause = str(error) if expected else describe_unforeseen(error)
         summary = f"could not {name.replace('_', ' ')}"
         done.faults.append(f"The monitor {summary}: {cause}")
-        fault = Condition(table=_MONITOR, cause=name, team=None, summary=summary, details=[cause])
+        fault = Condition(table=MONITOR, cause=name, team=None, summary=summary, details=[cause])
         with ws.state.begin() as connection:
             raise_condition(connection, ws.mesh, fault, now)
         return None
     if tables is None:  # a step that did only a part of its work has not shown that it is well
         with ws.state.begin() as connection:
-            clear_condition(connection, _MONITOR, name, "The step works again.", now)
+            clear_condition(connection, MONITOR, name, "The step works again.", now)
     return result
 
 
 def _close_faults_of_old_steps(ws: Workspace, names: list[str], now: datetime) -> None:
     """A step's name is its incident's cause, and an upgrade may have taken the step away."""
-    own = IS_OPEN, incidents.c.table_name == _MONITOR
+    own = IS_OPEN, incidents.c.table_name == MONITOR
     with ws.state.begin() as connection:
         for incident in find_incidents(connection, *own, incidents.c.cause.not_in(names)):
             resolution = "The monitor no longer has this step."
-            clear_condition(connection, _MONITOR, incident.cause, resolution, now, recovered=False)
+            clear_condition(connection, MONITOR, incident.cause, resolution, now, recovered=False)

@@ -13,6 +13,7 @@ from dmesh_dagster.pipeline.sla.reading import reach_trino
 from dmesh_dagster.pipeline.trino_access import note_trino_reads, write_rules
 from dmesh_dagster.pipeline.workspace import Workspace
 
+MONITOR = "monitor"  # stands for the table in the incident of a step, whose name is the cause
 MonitorStep = Callable[[Workspace, datetime], object]
 
 

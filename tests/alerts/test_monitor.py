@@ -1,5 +1,6 @@
 """The monitor's own faults, and sources that hang."""
 
+import socket
 import threading
 from datetime import timedelta
 
@@ -8,8 +9,9 @@ import pytest
 from dmesh_dagster.alerts import monitor
 from dmesh_dagster.alerts.incidents import Condition, raise_condition
 from dmesh_dagster.alerts.monitor import monitor_pass
+from dmesh_dagster.mesh.settings.engine import TrinoSettings
 from dmesh_dagster.pipeline.publish import publish
-from dmesh_dagster.pipeline.sla import lanes, queries
+from dmesh_dagster.pipeline.sla import lanes, queries, reading
 from tests.support.meshes import NOW, SUBSCRIPTIONS, SUBSCRIPTIONS_CONTRACT, column
 from tests.support.monitoring import at, sla
 
@@ -101,3 +103,18 @@ def test_a_pass_in_a_hurry_leaves_a_reconciliation_to_finish(mesh, watch, inbox,
         assert watch.incidents() == [(SUBSCRIPTIONS, "correctness")]
     monitor_pass(ws, at(minutes=1))
     assert "does not agree with its source" in inbox.to("billing-oncall")[0]
+
+
+@pytest.mark.slow
+def test_a_cluster_that_has_fallen_silent_pages_no_owner(mesh, watch, monkeypatch):
+    monkeypatch.setattr(lanes, "TIME_TO_PROBE", timedelta(seconds=1))
+    monkeypatch.setattr(reading, "_TIME_TO_ANSWER", timedelta(seconds=1))
+    mesh.update(SUBSCRIPTIONS_CONTRACT, slaProperties=AVAILABLE)
+    publish(ws := watch.open(), SUBSCRIPTIONS, now=NOW)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        vars(ws)["trino"] = TrinoSettings(url=url)  # the tables stay where they are
+        done = monitor_pass(ws, NOW)
+    assert [(each.table, each.team) for each in done.open] == [("monitor", None)]
+    assert "did not answer in 1 s" in done.faults[0]
+    assert done.measurements[1].verdict.state == "breached"
