@@ -1,6 +1,7 @@
 """The files under a table's location, on disk or in S3."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 from pyarrow.fs import FileSelector, FileType
 from pyiceberg.io.pyarrow import PyArrowFileIO
@@ -38,5 +39,9 @@ def files_in_use(table: Table) -> set[str]:
 
 
 def delete_folder(io: PyArrowFileIO, folder: str) -> None:
+    """File by file, since a catalog's table bucket can refuse any request about a folder."""
+    for file in list_files(io, folder):
+        io.delete(file)
     scheme, bucket, path = io.parse_location(folder)
-    io.fs_by_scheme(scheme, bucket).delete_dir(path)
+    with suppress(OSError):  # only empty folders are left
+        io.fs_by_scheme(scheme, bucket).delete_dir(path)
