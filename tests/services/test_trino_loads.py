@@ -1,15 +1,27 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
 from dmesh_dagster.cli.demo import copy_example
 from dmesh_dagster.mesh.settings.engine import STAGING
+from dmesh_dagster.pipeline.operations.maintenance import maintain
 from dmesh_dagster.pipeline.publish import publish
 from dmesh_dagster.pipeline.recheck import recheck
+from dmesh_dagster.pipeline.steps.refusals import WHOLE_BATCH
 from dmesh_dagster.pipeline.workspace import Workspace
-from tests.pipeline import test_modes
+from tests.pipeline import test_modes, test_tombstones
 from tests.support import publishing
-from tests.support.meshes import MRR, MRR_SQL, NOW, SUBSCRIPTIONS, MeshFolder, billing_mesh, column
+from tests.support.meshes import (
+    MRR,
+    MRR_CONTRACT,
+    MRR_SQL,
+    NOW,
+    SUBSCRIPTIONS,
+    MeshFolder,
+    billing_mesh,
+    column,
+)
 from tests.support.publishing import Publisher, broken, ok
 
 pytestmark = pytest.mark.services
@@ -93,3 +105,47 @@ def test_the_example_mesh_has_equal_tables_on_both_engines(folder, trino, monkey
             }
     for key, table in tables["duckdb"].items():
         assert table[1] and tables["trino"][key] == table, key
+
+
+def test_a_refused_transform_is_released_only_while_it_gives_the_same_rows(folder, trino, dmesh):
+    billing = Publisher(billing_mesh(folder), SUBSCRIPTIONS)
+    billing.files.update("mesh.yaml", **trino.settings)
+    billing.files.edit(MRR_CONTRACT, "required: true", "logicalTypeOptions: {maximum: 1}")
+    ok(billing.publish())
+    refused = billing.publish(MRR)
+    assert not (refused.refused_batch / WHOLE_BATCH).exists()
+    dmesh("release", MRR, "--by", "owner", "--reason", "Month end")
+    billing.files.edit(MRR_SQL, "sum(", "max(")
+    assert "no longer gives" in dmesh("release", MRR, "--by", "lead", "--approve").text
+    billing.files.edit(MRR_SQL, "max(", "sum(")
+    assert dmesh("release", MRR, "--by", "lead", "--approve").code == 0
+    assert billing.rows(key=MRR) == [(1000,)]
+
+
+def test_tombstones_compaction_and_retention(folder, trino):
+    retention = [{"property": "retention", "value": 30, "unit": "d", "element": "changedAt"}]
+    shop = publishing.events(
+        folder,
+        column("Region", primaryKey=True),
+        column("changedAt", "timestamp"),
+        keys={"slaProperties": [{"property": "latency", "value": 2, "unit": "d"}, *retention]},
+        **test_tombstones.FEED | {"cursor": "changedAt", "lookback": "90 d"},
+        delete_after_retention=True,
+    )
+    shop.files.update("mesh.yaml", **trino.settings)
+    header = "id,Region,amount,changedAt,op"
+    ok(shop.load(header, "1,eu,1,2026-02-10,I", "2,eu,2,2026-03-01,I", "3,eu,,2026-03-01,D"))
+    ok(shop.load(header, "3,eu,3,2026-02-28,U", "3,us,3,2026-02-28,U"))
+    assert shop.rows("id, Region") == [(1, "eu"), (2, "eu"), (3, "us")]
+
+    later = NOW + timedelta(days=15)
+    said = " ".join(step.message for step in maintain(shop.ws, later))
+    assert "deleted 1 row" in said.lower()
+    assert shop.rows("id") == [(2,), (3,)]
+    assert len(shop.ws.publication(shop.key).contents.files) == 1
+    version = shop.ws.version(shop.key)
+    assert all(step.passed for step in maintain(shop.ws, later))
+    assert shop.ws.version(shop.key) == version
+
+    Path(shop.ws.publication(shop.key).contents.files[0]).unlink()
+    assert "are missing" in shop.load(header, "2,eu,5,2026-03-02,U").error

@@ -1,11 +1,14 @@
-"""A real Trino on loopback: a coordinator and two workers, over Iceberg catalogs in PostgreSQL.
+"""A real Trino on loopback: a coordinator and two workers, over Iceberg catalogs.
 
 It is slow to start. `python -m tests.support.trino` keeps one up, for tests that are run with the
 variable that it prints.
 """
 
+import hashlib
 import os
+import pickle
 import signal
+import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -18,16 +21,20 @@ from dmesh_dagster.mesh.settings.engine import STAGING, TrinoSettings
 from tests.support.services import (
     INSTALLED,
     PASSWORD,
+    S3,
     Postgres,
     free_ports,
     postgres_server,
+    program,
     running,
+    s3_server,
     wait_until,
 )
 
 HOME = INSTALLED.with_name("trino")
 SERVER = HOME / "opt/trino-server"
-_CATALOGS = ("mesh1", "mesh2", "mesh3", "mesh4")
+REST_CATALOG = "rest"  # SeaweedFS's, over its default table bucket
+_CATALOGS = ("mesh1", "mesh2", "mesh3", "mesh4")  # in PostgreSQL
 _JVM = (
     "-Xmx1200m -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+ExitOnOutOfMemoryError "
     "-Djdk.attach.allowAttachSelf=true -Dfile.encoding=UTF-8 -Duser.timezone=UTC"
@@ -37,12 +44,19 @@ _JVM = (
 @dataclass
 class Server:
     port: int
+    tls_port: int  # which asks for a password
     postgres: Postgres
+    s3: S3
     folder: Path
 
     @property
     def url(self):
         return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def tls_settings(self):
+        url, certificate = f"https://127.0.0.1:{self.tls_port}", self.folder / "certificate.pem"
+        return {"url": url, "password": PASSWORD, "ca_file": str(certificate)}
 
     @property
     def rules(self):
@@ -67,12 +81,14 @@ class Server:
             "plugin.dir": self.folder / "plugin",
             "catalog.config-dir": self.folder / "catalogs",
             "task.concurrency": 2,
+            "internal-communication.shared-secret": PASSWORD,
         }
         if port == self.port:
             config |= {
                 "coordinator": "true",
                 "node-scheduler.include-coordinator": "false",
                 "query.remote-task.max-error-duration": "20s",
+                **self._require_password(folder),
             }
             access = {"access-control.name": "file", "security.config-file": self.rules}
             _write(
@@ -83,6 +99,28 @@ class Server:
         command += ["-cp", f"{SERVER}/lib/*", "io.trino.server.TrinoServer"]
         with running(command, folder / "log", lambda: None, signal.SIGKILL) as process:
             yield process
+
+    def _require_password(self, folder):
+        """On the TLS port. Gives the coordinator's settings."""
+        key, certificate = folder / "key.pem", self.folder / "certificate.pem"
+        request = (
+            "req -x509 -newkey rsa:2048 -nodes -subj /CN=trino -addext subjectAltName=IP:127.0.0.1"
+        )
+        command = [HOME / "bin/openssl", *request.split(), "-keyout", key, "-out", certificate]
+        subprocess.run(command, check=True, capture_output=True)
+        key.write_text(key.read_text() + certificate.read_text())
+        salt = os.urandom(8)
+        hashed = hashlib.pbkdf2_hmac("sha1", PASSWORD.encode(), salt, 1000)
+        (folder / "passwords").write_text(f"dmesh:1000:{salt.hex()}:{hashed.hex()}\n")
+        file = {"password-authenticator.name": "file", "file.password-file": folder / "passwords"}
+        _write(folder / "etc/password-authenticator.properties", file)
+        return {
+            "http-server.https.enabled": "true",
+            "http-server.https.port": self.tls_port,
+            "http-server.https.keystore.path": key,
+            "http-server.authentication.type": "PASSWORD",
+            "http-server.authentication.allow-insecure-over-http": "true",
+        }
 
     def wait_for_workers(self, count):
         def ready():
@@ -103,8 +141,34 @@ class Server:
             "connection-password": PASSWORD,
             "default-warehouse-dir": self.folder / name,
         }
-        properties = {"connector.name": "iceberg", "iceberg.catalog.type": "jdbc"}
-        properties |= {f"iceberg.jdbc-catalog.{key}": value for key, value in jdbc.items()}
+        self._configure(name, "jdbc", jdbc)
+
+    def add_rest_catalog(self):
+        master, filer = (
+            f"-{part}=127.0.0.1:{self.s3.ports[f'{part}.port']}.{self.s3.ports[f'{part}.port.grpc']}"
+            for part in ("master", "filer")
+        )
+        create = b"s3tables.bucket -create -name warehouse -account 000000000000\n"
+        shell = [program("weed"), "shell", master, filer]
+        subprocess.run(shell, input=create, check=True, capture_output=True)
+        self._configure(REST_CATALOG, "rest", {"uri": self.rest_url})
+
+    @property
+    def rest_url(self):
+        return f"http://127.0.0.1:{self.s3.ports['s3.port.iceberg']}"
+
+    def _configure(self, name, type, own):
+        properties = {
+            "connector.name": "iceberg",
+            "iceberg.catalog.type": type,
+            **{f"iceberg.{type}-catalog.{key}": value for key, value in own.items()},
+            "fs.native-s3.enabled": "true",
+            "s3.endpoint": self.s3.endpoint,
+            "s3.region": self.s3.region,
+            "s3.path-style-access": "true",
+            "s3.aws-access-key": self.s3.access_key_id,
+            "s3.aws-secret-key": self.s3.secret_access_key,
+        }
         _write(self.folder / f"catalogs/{name}.properties", properties)
 
     @contextmanager
@@ -165,29 +229,36 @@ def _write(path, properties):
 @contextmanager
 def trino_server():
     if kept := os.environ.get("TRINO_CLUSTER"):
-        port, postgres_port, folder = kept.split(":")
-        yield Server(int(port), Postgres(int(postgres_port)), Path(folder))
+        yield pickle.loads(Path(kept).read_bytes())
         return
     assert SERVER.exists(), "Trino is not installed: run .ci/services"
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trino-")))
-        server = Server(*free_ports(1), stack.enter_context(postgres_server()), folder)
+        postgres, s3 = stack.enter_context(postgres_server()), stack.enter_context(s3_server())
+        server = Server(*free_ports(2), postgres, s3, folder)
         server.rules.write_text("{}")
         (folder / "catalogs").mkdir()
         for name in _CATALOGS:
             server.add_catalog(name)
+        server.add_rest_catalog()
         (folder / "plugin").mkdir()
-        (folder / "plugin/iceberg").symlink_to(SERVER / "plugin/iceberg")
+        for plugin in ("plugin/iceberg", "plugin/password-authenticators"):
+            (folder / plugin).symlink_to(SERVER / plugin)
         for port in (server.port, None, None):
             stack.enter_context(server.node(port))
         server.wait_for_workers(2)
         yield server
 
 
-if __name__ == "__main__":
+def keep_up():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with trino_server() as server:
-        print(
-            f"export TRINO_CLUSTER={server.port}:{server.postgres.port}:{server.folder}", flush=True
-        )
+    with trino_server() as server, suppress(KeyboardInterrupt):
+        (file := server.folder / "server.pickle").write_bytes(pickle.dumps(server))
+        print(f"export TRINO_CLUSTER={file}", flush=True)
         signal.pause()
+
+
+if __name__ == "__main__":
+    from tests.support import trino  # so that the pickle names that module, and not __main__
+
+    trino.keep_up()

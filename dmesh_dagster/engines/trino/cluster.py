@@ -72,7 +72,7 @@ class Cluster:
             catalog=expand(settings.catalog),
             source="dmesh",
             timezone="UTC",
-            verify=certificates or True,
+            http_session=_session(certificates),
             request_timeout=60,
         )
         self._cursor: Any = None
@@ -133,6 +133,17 @@ class Cluster:
         cursor = self._cursor = self._connection.cursor()
         with _explained():
             return cursor.execute(sql)
+
+
+def _session(certificates: str) -> Any:
+    from requests import Session
+
+    class Trusting(Session):
+        def request(self, *arguments: Any, **options: Any) -> Any:
+            # Set on the session, it would give way to REQUESTS_CA_BUNDLE.
+            return super().request(*arguments, **options | {"verify": certificates or None})
+
+    return Trusting()
 
 
 @contextmanager
