@@ -21,7 +21,6 @@ concurrency:
     max_concurrent_runs: 4
 run_monitoring:
   enabled: true
-  max_runtime_seconds: 21600
 retention:
   sensor:
     purge_after_days: 7

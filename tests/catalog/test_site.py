@@ -39,6 +39,12 @@ def test_the_figures_beside_the_page_are_those_of_the_command(mesh, dmesh):
     assert "Time to recoverno data" in site.page("metrics.html").text
 
 
+def test_the_command_reports_as_json(mesh, dmesh, folder):
+    found = dmesh("catalog", "--out", "site", "--format", "json").json
+    pages = len(list((folder / "site").rglob("*.html")))
+    assert found == {"folder": str(folder.resolve() / "site"), "pages": pages, "unregistered": []}
+
+
 def test_an_empty_mesh_says_what_to_do(folder):
     site = site_of(empty_mesh(folder))
     assert "No product is registered yet" in site.home.text

@@ -107,6 +107,7 @@ def test_lint_reads_a_product_file_alone(dmesh, write):
 def test_export_names_its_formats(mesh, dmesh):
     assert "Did you mean 'odps'?" in dmesh("export", "odsp").err
     assert "--out" in dmesh("export", "schemas").err
+    assert "is a file" in dmesh("export", "odps", "--out", "contracts/mesh.yaml").err
 
 
 def exposing(mesh, name, text):
