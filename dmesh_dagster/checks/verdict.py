@@ -11,6 +11,7 @@ from dmesh_dagster.checks.conditions import IS_NULL
 from dmesh_dagster.checks.groups import TABLE_GROUP, group_table
 from dmesh_dagster.checks.report import UNDECLARED, ValueCount, Violation
 from dmesh_dagster.checks.rules import RowRule, Rule, ValueRule
+from dmesh_dagster.checks.strays import without_strays
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Operator, Table, Threshold
 from dmesh_dagster.contracts.suggest import closest, fold
@@ -109,6 +110,7 @@ def _requirement(threshold: Threshold, measure: Measure, unit: str) -> str:
 
 def judge_rows(table: Table, rule: RowRule, tally: Tally, batch: Batch, rows: int) -> Violation:
     """Words for a rule that is broken."""
+    tally = replace(tally, values=without_strays(table, tally.values))
     only_nulls = isinstance(rule, ValueRule) and rule.condition is IS_NULL
     values = () if rule.sensitive or only_nulls else tally.values
     measure = _measure(rule, tally.count, rows)
@@ -174,6 +176,8 @@ def judge_columns(table: Table, present: Iterable[str], extra: Iterable[str]) ->
         if column.name not in present:
             meant = closest(column.name, extra)
             hint = f" Was it renamed to {quoted(meant)}?" if meant else ""
+            if not (meant or column.required):
+                hint = " An optional column may be empty, but must be there."
             found.append(
                 Violation(
                     table=table.name,

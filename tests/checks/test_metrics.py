@@ -152,6 +152,8 @@ def test_a_missing_column_blocks_and_an_undeclared_one_warns():
         ("b", "type", "error"),
     ]
     assert "renamed to 'amuont'" in report.violations[1].message
+    [optional] = by_sql(load(contract_text(f"{TEXT}, {{name: km}}")), frame_of(v=["a"])).violations
+    assert optional.message.endswith("may be empty, but must be there.")
 
 
 def test_a_table_can_point_at_itself():

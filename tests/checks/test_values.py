@@ -155,3 +155,15 @@ def test_the_most_frequent_values_come_first():
 def test_a_near_miss_gets_a_hint(value, hint):
     [violation] = by_sql(column("string, enum: [{value: ACTIVE}]"), frame_of(v=[value])).violations
     assert violation.message.removesuffix(".").endswith(hint.removesuffix("."))
+
+
+def test_a_contact_in_the_wrong_column_is_not_shown_if_the_table_has_a_sensitive_one():
+    plan = "{name: plan, enum: [{value: PLUS}]}"
+    frame = frame_of(plan=["di@example.com", "+1 202 555 0100", "GOLD"], email=["PLUS"] * 3)
+    contract = load(contract_text(f"{plan}, {{name: email, classification: pii}}"))
+    [violation] = by_both(contract, frame).violations
+    assert [each.value for each in violation.values] == ["GOLD"]
+    assert violation.message.startswith("3 of 3 rows hold 'GOLD' and 2 other values, which")
+    assert "not shown" in by_sql(contract, frame.head(1)).violations[0].message
+    [violation] = by_sql(load(contract_text(f"{plan}, {{name: email}}")), frame).violations
+    assert len(violation.values) == 3
