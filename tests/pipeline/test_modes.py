@@ -85,6 +85,11 @@ def test_the_cursor_looks_back_and_moves_only_with_its_commit(folder):
     assert shop.rows("id") == [(1,), (3,), (5,)]
     assert shop.ws.version(EVENTS).cursor == {"seen": "2026-03-01 10:00:00+00:00"}
     assert "Left out 1 row " in outcome.report.notes[0]
+    shop.files.configure(EVENTS, lookback=None)
+    assert ok(shop.load(header, *late)).report.notes[:2] == (
+        "Left out 2 rows whose seen is below the cursor.",
+        "The table lacks the key of 1 row below the cursor. To take late rows, set `lookback`.",
+    )
 
 
 def test_a_row_from_the_future_does_not_hide_later_ones(folder):

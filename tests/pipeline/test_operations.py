@@ -106,6 +106,7 @@ def test_a_release_excuses_only_what_the_batch_was_refused_for(folder, dmesh):
     assert approved.code == 1 and shop.ws.version(EVENTS) is None
 
 
+@pytest.mark.slow
 def test_a_table_that_something_else_made_in_the_catalog_is_left_alone(folder, dmesh):
     shop = events(folder)
     tables, rows = shop.ws.tables, pa.table({"id": [7]})
@@ -133,6 +134,7 @@ def test_an_empty_append_mends_no_refusal_and_is_no_clean_load(folder, dmesh):
     assert "degraded" in shop.ws.version(EVENTS).marks
 
 
+@pytest.mark.slow
 def test_dependants_go_on_after_a_rollback_even_once_it_is_compacted(shop):
     shop.files.product("shop.ids_v1", [column("id", "integer")], sql=f"select id from {EVENTS}")
     assert shop.load("id,amount,day", "4,x,").result == "refused"
@@ -163,6 +165,7 @@ def test_staged_rows_that_cannot_be_deleted_are_reported_and_stop_no_load(folder
     assert maintained.code == 2 and (step["table"], step["passed"]) == (EVENTS, False)
 
 
+@pytest.mark.slow
 def test_what_a_later_release_stored_is_refused_and_left_alone(folder, dmesh):
     shop = events(folder)
     ok(shop.load("id,amount", "1,1"))

@@ -7,11 +7,13 @@ from typing import Any
 
 from dmesh_dagster.contracts.model import Column, DataType, Kind
 from dmesh_dagster.engines.batch import Batch, Window
-from dmesh_dagster.engines.sql import quote_text
+from dmesh_dagster.engines.sql import quote_name, quote_text
 from dmesh_dagster.mesh.modes import TIMES
+from dmesh_dagster.phrases import count_of
 from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.periods import periods_of
 from dmesh_dagster.pipeline.retention import retention_of
+from dmesh_dagster.pipeline.steps.existing import equal, old_rows
 
 
 def keep_rows(load: Load, batch: Batch, condition: str) -> Batch:
@@ -35,7 +37,7 @@ def leave_out(load: Load, batch: Batch, kept: str, which: str) -> Batch:
     count = load.value(f"SELECT count(*) FROM {batch.relation} WHERE NOT {kept}")
     if not count:
         return batch
-    note = f"Left out {count:,} {'row' if count == 1 else 'rows'} {which}."
+    note = f"Left out {count_of(count, 'row')} {which}."
     return replace(keep_rows(load, batch, kept), notes=(*batch.notes, note))
 
 
@@ -61,8 +63,30 @@ def inside(load: Load, window: Window, value: str) -> str:
 
 
 def within_window(load: Load, batch: Batch) -> Batch:
-    edge = f"outside {load.partition}" if load.partition else "below the cursor and its lookback"
-    return _within(load, batch, window_of(load), edge)
+    window, settings = window_of(load), load.product.settings
+    if load.partition:
+        return _within(load, batch, window, f"outside {load.partition}")
+    edge = "below the cursor" + (" and its lookback" if settings.lookback else "")
+    kept = _within(load, batch, window, edge)
+    if window and kept is not batch and (late := _late_rows(load, batch, window)):
+        note = (
+            f"The table lacks the key of {count_of(late, 'row')} {edge}. "
+            f"To take late rows, {'raise' if settings.lookback else 'set'} `lookback`."
+        )
+        return replace(kept, notes=(*kept.notes, note))
+    return kept
+
+
+def _late_rows(load: Load, batch: Batch, window: Window) -> int:
+    """Those before the window whose key is not published, where no deletion could explain that."""
+    settings, key = load.product.settings, load.product.table.primary_key
+    if settings.delete_marker or settings.delete_after_retention or set(key) - batch.fields.keys():
+        return 0
+    keys = ", ".join(f"{batch.fields[name].value} AS {quote_name(name)}" for name in key)
+    before = f"NOT ({inside(load, window, batch.fields[window.column].value)})"
+    published = f"SELECT 1 FROM {old_rows(load)} old WHERE {equal(key)}"
+    rows = f"(SELECT {keys} FROM {batch.relation} WHERE {before})"
+    return int(load.value(f"SELECT count(*) FROM {rows} new WHERE NOT EXISTS ({published})"))
 
 
 def within_retention(load: Load, batch: Batch) -> Batch:

@@ -12,6 +12,7 @@ from dmesh_dagster.engines.sql import quote_name
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import PythonBuild, SqlBuild
 from dmesh_dagster.mesh.portability import transform_sql
+from dmesh_dagster.pipeline.cluster.transforms import columns_of
 from dmesh_dagster.pipeline.load import Load, LoadFailure, PassingFailure
 from dmesh_dagster.pipeline.outcome import Fault
 from dmesh_dagster.pipeline.sandbox import STATIC_ERRORS, tables_read
@@ -25,7 +26,10 @@ _RESULT = "_dmesh_result"
 
 def run_query(load: Load, con: DuckDBPyConnection, build: SqlBuild) -> str:
     """Returns the name of a table that holds the result."""
-    sql = transform_sql(load.ws.mesh, load.product, "duckdb")
+    sources = {
+        f"source.{name}": columns_of(con, f"source.{quote_name(name)}") for name in build.sources
+    }
+    sql = transform_sql(load.ws.mesh, load.product, "duckdb", sources)
     try:
         require_declared(load, tables_read(con, sql, build.file), build.file)
         con.execute(f"CREATE TEMP TABLE {_RESULT} AS {sql}")
