@@ -95,6 +95,8 @@ def _has_another_incident(
     is_in_cluster = _CLUSTER_DOWN in own and not fault.product.settings.observe
     if is_in_cluster and "timed_out" in fault.observation:
         return True
+    if fault.promise.kind == "availability":
+        return False
     unavailable = any(map(_is_fault, groups.get((table, "availability"), ())))
     return fault.verdict.probe_failed and (unavailable or (table, "availability") in own)
 
@@ -129,7 +131,7 @@ def _condition(faults: Sequence[Measurement]) -> Condition:
     return Condition(
         table=product.key,
         cause=kind,
-        team=product.team,
+        team=None if all("crashed" in each.observation for each in faults) else product.team,
         summary=_SUMMARIES[kind] if breached else f"could not be measured for {kind}",
         details=[f"{each.verdict.message}  {each.promise.place}" for each in faults],
         tell_consumers=breached,

@@ -39,17 +39,27 @@ def test_the_fault_of_a_step_that_is_gone_is_closed_but_not_as_a_recovery(watch,
     assert "✓" not in inbox.to("authority")[0]
 
 
-def test_a_probe_that_crashes_blinds_no_other(mesh, watch, monkeypatch):
+def test_a_probe_that_crashes_twice_is_the_platforms_fault_and_blinds_no_other(
+    mesh, watch, monkeypatch
+):
+    crashes = [KeyError("secret-cell")]
+
     def crash(*arguments):
-        raise KeyError("secret-cell")
+        if crashes:
+            raise crashes.pop()
 
     mesh.update(SUBSCRIPTIONS_CONTRACT, slaProperties=AVAILABLE)
     publish(watch.open(), SUBSCRIPTIONS, now=NOW)
     monkeypatch.setattr(queries, "try_reading", crash)
-    done = watch.monitor()
-    assert [each.verdict.state for each in done.measurements[:2]] == ["met", "breached"]
-    assert "KeyError" in done.open[0].details[0]
-    assert "secret-cell" not in str(done.open)
+    assert not watch.monitor().open
+
+    crashes += [KeyError("secret-cell")] * 2
+    done = watch.monitor(minutes=5)
+    assert [each.verdict.state for each in done.measurements[:2]] == ["met", "unknown"]
+    [incident] = done.open
+    assert (incident.team, incident.tell_consumers) == (None, False)
+    assert "KeyError" in incident.details[0]
+    assert "secret-cell" not in str(incident)
 
 
 @pytest.mark.slow

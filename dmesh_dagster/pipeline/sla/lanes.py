@@ -1,5 +1,6 @@
 """Running probes side by side and in time, so that a source that hangs holds up nothing else."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -69,19 +70,28 @@ class _Lanes:
         for queue in queues.values():
             shared, count = iter(queue), min(len(queue), _LANES)
             # Not a pool's threads, for which Ctrl-C would have to wait.
-            threads += [Thread(target=self._work, args=[shared], daemon=True) for _ in range(count)]
+            threads += [
+                Thread(target=self._work, args=(shared, self.give_up), daemon=True)
+                for _ in range(count)
+            ]
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join()
+        # Threads can trip over a library that another is still importing, so try those alone.
+        self._work(filter(self._crashed, errands), math.inf)
         if self._errors:
             raise self._errors[0]
 
-    def _work(self, errands: Iterator[_Errand]) -> None:
+    def _crashed(self, errand: _Errand) -> bool:
+        keys = ((errand.product.key, promise.name) for promise in errand.promises)
+        return any("crashed" in self.found.get(key, ()) for key in keys)
+
+    def _work(self, errands: Iterator[_Errand], give_up: float) -> None:
         reader = Reader(self.ws)
         try:
             for errand in errands:
-                if time.monotonic() > self.give_up:
+                if time.monotonic() > give_up:
                     break
                 if not self._carry_out(errand, reader):
                     reader = Reader(self.ws)  # closing the old one would wait for its query

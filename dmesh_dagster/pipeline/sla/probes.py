@@ -80,7 +80,7 @@ class Prober:
         except SQLAlchemyError:
             raise
         except Exception as error:
-            return {"error": describe_unforeseen(error)}
+            return {"error": describe_unforeseen(error), "crashed": True}
 
     def _patiently(self, probe: Callable[[], Observation]) -> Observation:
         """A connection that drops for a moment pages nobody."""

@@ -44,7 +44,7 @@ def judge(promise: Promise, found: Observation, registered_at: datetime, now: da
     if pause := promise.calendar.pause_at(now):
         return Verdict(SlaState.PAUSED, f"Paused until {show_time(pause.until)}: {pause.reason}")
     if "error" in found:
-        if isinstance(promise, Availability):
+        if isinstance(promise, Availability) and "crashed" not in found:
             return Verdict(SlaState.BREACHED, f"The table cannot be queried: {found['error']}")
         return Verdict(SlaState.UNKNOWN, f"Not measured: {found['error']}", probe_failed=True)
     if "unknown" in found:
