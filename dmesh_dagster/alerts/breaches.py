@@ -121,7 +121,7 @@ def _waits_for_input(
     holds = chain(joined, (holding(known, key) for key in all_inputs(products, product)))
     upstream = next(filter(None, holds), None)
     if upstream and not upstream.closed_at and not upstream.held_back.get(product.key):
-        hold_back(connection, upstream, product.key, now, stale=True)
+        hold_back(connection, upstream.id, product.key, now, stale=True)
         known[known.index(upstream)] = get_incident(connection, upstream.id)
     return upstream is not None
 

@@ -159,14 +159,14 @@ def sync_conditions(
 
 
 def hold_back(
-    connection: Connection, incident: Incident, table: str, now: datetime, *, stale: bool = False
+    connection: Connection, number: int, table: str, now: datetime, *, stale: bool = False
 ) -> None:
     """Joins a table to the incident of an input that it waits for."""
-    held = dict(get_incident(connection, incident.id).held_back)
+    held = dict(get_incident(connection, number).held_back)
     if table not in held or stale > held[table]:
-        change(connection, incident.id, held_back=held | {table: stale})
+        change(connection, number, held_back=held | {table: stale})
         state = "is stale while it waits" if stale else "is held back"
-        record(connection, incident.id, f"{table} {state}.", now)
+        record(connection, number, f"{table} {state}.", now)
 
 
 def hold(

@@ -7,10 +7,12 @@ from typing import Any
 from sqlalchemy import Connection, Row, false
 
 from dmesh_dagster.alerts.incidents import (
+    IS_OPEN,
     Condition,
     Incident,
     change,
     clear_condition,
+    find_incidents,
     hold_back,
     open_incident,
     open_incidents,
@@ -26,6 +28,7 @@ from dmesh_dagster.pipeline.outcome import Fault, Result
 from dmesh_dagster.pipeline.readiness import standing_refusal
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state.attempts import attempts
+from dmesh_dagster.storage.state.incidents import incidents
 from dmesh_dagster.storage.state.monitoring import take_turn
 
 RUN_CAUSES = ("refused", "failed", "source", "platform")
@@ -48,9 +51,10 @@ def note_attempts(ws: Workspace, now: datetime) -> set[str]:
             at = min(attempt.finished_at, now)
             if attempt.result == Result.PUBLISHED:
                 _recover(connection, products.get(attempt.table_name), attempt, at)
+                _release(connection, attempt.table_name)
             elif attempt.result == Result.SKIPPED:
                 if upstream := holding(open_incidents(connection), attempt.held_by):
-                    hold_back(connection, upstream, attempt.table_name, at)
+                    hold_back(connection, upstream.id, attempt.table_name, at)
             elif attempt.fault != Fault.CONTRACT:  # an unregistered one has its own incident
                 _open(connection, ws, products, attempt, at)
             connection.execute(
@@ -100,9 +104,27 @@ def _open(
     )
     earlier = open_incident(connection, product.key, cause)
     number = raise_condition(connection, ws.mesh, condition, at)
+    for key in _made_from(products, product.key):  # whether or not this run would have built them
+        hold_back(connection, number, key, at)
     if attempt.partition:
         waiting = {*(earlier.partitions if earlier else ()), attempt.partition}
         change(connection, number, partitions=sorted(waiting))
+
+
+def _made_from(products: Mapping[str, Product], key: str) -> list[str]:
+    reached = {key: None}
+    for other, product in products.items():  # each comes after its inputs
+        if any(each in reached for each in product.inputs):
+            reached[other] = None
+    return list(reached)[1:]
+
+
+def _release(connection: Connection, table: str) -> None:
+    """It has published, as after a rollback of its input, so no failed run holds it back."""
+    for incident in find_incidents(connection, IS_OPEN, incidents.c.cause.in_(RUN_CAUSES)):
+        if incident.held_back.get(table) is False:
+            others = {key: stale for key, stale in incident.held_back.items() if key != table}
+            change(connection, incident.id, held_back=others)
 
 
 def _inputs_behind(product: Product, violation: Violation) -> set[str]:

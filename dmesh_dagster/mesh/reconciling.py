@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from sqlglot import exp
+
 from dmesh_dagster.contracts.findings import Finding, Place, Severity
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.dialects import engine_dialect, engine_dialects, inputs_of, translate
 from dmesh_dagster.mesh.model import Mesh, Product
+from dmesh_dagster.mesh.promises import Agreement, promises
 from dmesh_dagster.mesh.settings.files import Dialect
 from dmesh_dagster.mesh.settings.sources import SourceSettings
 from dmesh_dagster.mesh.sql import parse_query, table_uses
@@ -47,9 +50,7 @@ def reconcile_query(
             raise DmeshError("On Trino it can read sources or tables, but not both.")
         sql = translate(sql, dialect, runs_in, file, inputs_of(mesh, product))
     except DmeshError as error:
-        place = domain.file.place("products", product.name, "monitoring", "reconcile", "query")
-        cause = f"The reconcile query of {product.key} cannot run. {error.cause}"
-        raise DmeshError(cause, fix=error.fix, file=place.file, line=place.line) from None
+        raise _fault(mesh, product, f"cannot run. {error.cause}", error.fix) from None
     return ReconcileQuery(
         sql,
         runs_in,
@@ -64,9 +65,29 @@ def reconcile_findings(mesh: Mesh, product: Product, now: datetime) -> list[Find
         return []
     try:
         for engine in sorted(engine_dialects(mesh)):
-            reconcile_query(mesh, product, now, engine)
+            query = reconcile_query(mesh, product, now, engine)
+            _require_figures(mesh, product, query)
     except DmeshError as error:
         place = Place(Path(error.file or ""), error.line or 1)
         message = f"{error.cause} {error.fix or ''}".strip()
         return [Finding("sla-not-measured", Severity.WARNING, place, message)]
     return []
+
+
+def _require_figures(mesh: Mesh, product: Product, query: ReconcileQuery) -> None:
+    """Only where its text names all of its columns."""
+    parsed = parse_query(query.sql, mesh.domains[product.domain].place.file, query.dialect)
+    if not isinstance(parsed, exp.Select) or parsed.is_star or parsed.find(exp.Columns):
+        return
+    names = {name.lower() for name in parsed.named_selects}
+    wanted = [each.name for each in promises(product) if isinstance(each, Agreement)]
+    if missing := [name for name in wanted if name.lower() not in names]:
+        fix = f"Name its columns {', '.join(wanted)}."
+        raise _fault(mesh, product, f"returns no column {missing[0]}.", fix)
+
+
+def _fault(mesh: Mesh, product: Product, problem: str, fix: str | None) -> DmeshError:
+    keys = ("products", product.name, "monitoring", "reconcile", "query")
+    place = mesh.domains[product.domain].file.place(*keys)
+    cause = f"The reconcile query of {product.key} {problem}"
+    return DmeshError(cause, fix=fix, file=place.file, line=place.line)

@@ -9,7 +9,7 @@ from tests.support.monitoring import at, now_option
 def record(ws, result, now, **more):
     row = {"table_name": SUBSCRIPTIONS, "result": result, "started_at": now, "finished_at": now}
     with ws.state.begin() as connection:
-        connection.execute(attempts.insert().values(**row, **more))
+        connection.execute(attempts.insert().values(row | more))
     return after_run(ws, now)
 
 
@@ -184,9 +184,9 @@ def test_the_timeline_promises_no_alert_to_a_contact_that_the_team_lacks(mesh, w
 def test_an_empty_append_mends_no_refusal(mesh, watch):
     mesh.configure(SUBSCRIPTIONS, mode="append")
     mesh.subscriptions(10, grace=1)
-    assert watch.run(SUBSCRIPTIONS) == {SUBSCRIPTIONS: 1}
+    assert watch.run(SUBSCRIPTIONS) == {SUBSCRIPTIONS: 1, MRR: 1}
     mesh.subscriptions(0)
-    assert watch.run(SUBSCRIPTIONS, minutes=1) == {SUBSCRIPTIONS: 1}
+    assert watch.run(SUBSCRIPTIONS, minutes=1) == {SUBSCRIPTIONS: 1, MRR: 1}
     assert watch.status(SUBSCRIPTIONS, minutes=1).last_outcome == "published"
     mesh.subscriptions(10)
     assert watch.run(SUBSCRIPTIONS, minutes=2) == {}
@@ -200,3 +200,10 @@ def test_an_escalation_says_who_could_not_be_reached_and_what_else_is_open(watch
     [text] = inbox.to("billing-lead")
     assert "Told so far: finance/oncall.\nCould not be reached: billing/oncall." in text
     assert "its source could not be read (incident 2)." in text
+
+
+def test_dependants_are_held_back_from_the_failure_until_they_publish(watch, inbox):
+    record(watch.open(), "failed", NOW, error="No.")
+    assert f"Held back: {MRR}." in inbox.to("billing-oncall")[0]
+    assert watch.status(MRR).health == "held back"
+    assert record(watch.open(), "published", NOW, table_name=MRR) == {SUBSCRIPTIONS: 1}

@@ -404,3 +404,14 @@ def test_a_source_that_neither_a_probe_nor_a_check_can_read_pages_once(plant, in
     assert not plant.monitor(minutes=4).open
     shown = dmesh("status", *now_option(minutes=4)).out
     assert "is broken: never read, a check could not finish 3 min ago" in shown
+
+
+@pytest.mark.parametrize(
+    ("select", "warns"),
+    [("sum(kwh) as total", True), ("sum(kwh)", True), ("sum(kwh) as SUM_KWH", False), ("*", False)],
+)
+def test_lint_finds_a_reconcile_query_that_lacks_a_figure(plant, select, warns):
+    settings = {"monitoring": {"reconcile": {"query": f"select {select} from source.readings"}}}
+    plant.define(LATENCY, sla("correctness", 1, "percent", "kwh"), settings=settings)
+    findings = reconcile_findings(opened := plant.mesh.open(), opened.products[READINGS], NOW)
+    assert ["returns no column sum_kwh" in each.message for each in findings] == [True] * warns

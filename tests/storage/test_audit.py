@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 from sqlalchemy import text
 
@@ -65,3 +68,18 @@ def test_an_option_before_the_subcommand_is_refused_and_not_ignored(dmesh):
         ran = dmesh("audit", *options, "verify")
         assert ran.code == 2
         assert "verify`" in ran.err
+
+
+def test_a_misspelled_filter_is_an_error_and_one_that_matches_nothing_is_not(state, dmesh):
+    for option, wrong, right in (("--kind", "denials", "denial"), ("--table", "tabel1", "table1")):
+        ran = dmesh("audit", option, wrong)
+        assert ran.code == 2
+        assert f"Did you mean '{right}'?" in ran.err
+    assert dmesh("audit", "--kind", "denial", "--table", "table1").code == 0
+
+
+def test_the_docs_list_the_kinds():
+    page = (Path(__file__).parents[2] / "docs/publishing.md").read_text()
+    table = page.partition("| `kind` | Records |")[2].partition("\n\n")[0]
+    cells = " ".join(row.split("|")[1] for row in table.strip().splitlines())
+    assert set(re.findall(r"`([a-z-]+)`", cells)) == set(audit.KINDS)

@@ -13,6 +13,7 @@ from dmesh_dagster.errors import DmeshError, location
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
+    from dmesh_dagster.pipeline.workspace import Workspace
     from dmesh_dagster.storage.state.audit import Entry
 
 command = typer.Typer()
@@ -43,23 +44,18 @@ def audit(
         if mesh or format is not Format.TEXT:
             raise DmeshError(f"Put the options after `{action}`.")
         return
-    from sqlalchemy import select
-
     from dmesh_dagster.cli.rows import print_table
-    from dmesh_dagster.contracts.suggest import hint
     from dmesh_dagster.storage.state.audit import audit_log, entries, timestamp
 
     wanted = [audit_log.c.subject == table] if table else []
     wanted += [audit_log.c.kind == kind] if kind else []
     wanted += [audit_log.c.at >= timestamp(read_now(since, "--since"))] if since else []
-    with _connect(mesh) as connection:
+    ws = _open(mesh)
+    with ws.state.connect() as connection:
         newest = list(entries(connection, *wanted, last=last + 1))
         found = newest[-last:]
-        hints = []
-        for name, column in ((table, audit_log.c.subject), (kind, audit_log.c.kind)):
-            if name and not found:
-                logged = sorted(connection.scalars(select(column).distinct()))
-                hints += [hint(name, logged)] if logged and name not in logged else []
+        if not found:
+            _refuse_misspellings(connection, ws, table, kind)
     if format is Format.JSON:
         print_json({"entries": [entry.to_json() for entry in found]})
     elif found:
@@ -68,9 +64,7 @@ def audit(
         if len(newest) > last:
             typer.echo(f"These are the newest {last:,}. For more, raise --last.")
     else:
-        typer.echo(
-            " ".join(["The log has no such entries.", *hints]) if wanted else "The log is empty."
-        )
+        typer.echo("The log has no such entries." if wanted else "The log is empty.")
 
 
 @command.command()
@@ -78,7 +72,7 @@ def export(mesh: MeshOption = None) -> None:
     """Print the whole log as JSON Lines. Keep a copy where the mesh cannot write."""
     from dmesh_dagster.storage.state.audit import entries
 
-    with _connect(mesh) as connection:
+    with _open(mesh).state.connect() as connection:
         for entry in entries(connection):
             typer.echo(json.dumps(entry.to_json()))
 
@@ -95,7 +89,7 @@ def verify(
     """Find entries that were edited or removed. Exit 1 if there are any."""
     from dmesh_dagster.storage.state.audit import verify
 
-    with _connect(mesh) as connection:
+    with _open(mesh).state.connect() as connection:
         number, last_hash, faults = verify(connection, list(_exported(against)) if against else [])
     if format is Format.JSON:
         print_json({"passed": not faults, "entries": number, "hash": last_hash, "faults": faults})
@@ -106,11 +100,29 @@ def verify(
     raise typer.Exit(1 if faults else 0)
 
 
-def _connect(option: Path | None) -> "Connection":
+def _open(option: Path | None) -> "Workspace":
     from dmesh_dagster.mesh.locate import find_root
     from dmesh_dagster.pipeline.workspace import Workspace
 
-    return Workspace.open(find_root(option), read_now(None)).state.connect()
+    return Workspace.open(find_root(option), read_now(None))
+
+
+def _refuse_misspellings(
+    connection: "Connection", ws: "Workspace", table: str | None, kind: str | None
+) -> None:
+    """Or a script that looks for denials would be told that there were none."""
+    from sqlalchemy import select
+
+    from dmesh_dagster.contracts.suggest import hint
+    from dmesh_dagster.storage.state.audit import KINDS, audit_log
+
+    tables = [*ws.mesh.products, *ws.mesh.unserved, *ws.mesh.unregistered]
+    filters = ("table", table, audit_log.c.subject, tables), ("kind", kind, audit_log.c.kind, KINDS)
+    for noun, name, column, known in filters:
+        if name and name not in known:
+            options = sorted({*known, *connection.scalars(select(column).distinct())})
+            if name not in options:
+                raise DmeshError(f"There is no {noun} {name!r}.", fix=hint(name, options))
 
 
 def _gist(entry: "Entry") -> str:

@@ -12,6 +12,12 @@ from sqlalchemy import Column, ColumnElement, Connection, Index, Integer, Table,
 from dmesh_dagster.storage.state.schema import Id, insert_new, metadata
 
 START = "0" * 64
+KINDS = (
+    *("registration", "decision", "notice", "publication", "refusal"),
+    *("release-request", "release-approval", "release"),
+    *("rollback", "compaction", "deletion", "marking", "repair"),
+    *("read", "denial", "erasure", "erasure-end"),
+)
 
 audit_log = Table(
     "dmesh_audit_log",
