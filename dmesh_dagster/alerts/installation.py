@@ -16,6 +16,7 @@ from dmesh_dagster.alerts.heartbeat import monitor_problem
 from dmesh_dagster.alerts.reach import everyone, reach_problem, unreached
 from dmesh_dagster.alerts.recipients import Channel, channels_of
 from dmesh_dagster.alerts.revision import commit_of
+from dmesh_dagster.alerts.showing import ago
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.engines.sources import reach_source
 from dmesh_dagster.engines.time_limit import OutOfTime, within
@@ -213,8 +214,11 @@ def _monitor(ws: Workspace, now: datetime) -> str:
     here = commit_of(ws.mesh.root)
     if live and here and live.partition("+")[0] != here.partition("+")[0]:
         raise DmeshError(
-            f"It runs commit {live}, but the mesh here is at {here}.",
-            fix="If that stays so, reload the code location on Dagster's Deployment page.",
+            f"It last ran on commit {live}, but the mesh here is at {here}.",
+            fix="If its next pass is the same, reload the code location in Dagster.",
         )
     unwatched = " Set alerts.heartbeat, to hear if it stops."
-    return "It is running." + ("" if ws.mesh.settings.alerts.heartbeat else unwatched)
+    assert ran_at is not None  # or there would have been a problem
+    return f"It last ran {ago(ran_at, now)}." + (
+        "" if ws.mesh.settings.alerts.heartbeat else unwatched
+    )

@@ -7,6 +7,7 @@ from datetime import timedelta
 import dagster as dg
 
 from dmesh_dagster.catalog.addresses import safe_name
+from dmesh_dagster.catalog.pages.words import filled_in
 from dmesh_dagster.checks.groups import column_rules, summarise_quality
 from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.contracts.findings import Place
@@ -23,8 +24,8 @@ def describe_contract(contract: Contract, table: Table) -> str:
     """Starts with a plain sentence, as the asset list shows it unrendered."""
     parts = [
         "Deprecated." if contract.status == "deprecated" else None,
-        contract.purpose or table.description,
-        table.grain,
+        filled_in(contract.purpose) or filled_in(table.description),
+        filled_in(table.grain),
     ]
     return as_text(" ".join(" ".join(part.split()) for part in parts if part))
 

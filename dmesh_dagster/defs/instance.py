@@ -16,6 +16,8 @@ _SETTINGS = """\
 # Written once by dmesh; edit it freely.
 telemetry:
   enabled: false
+nux:  # Dagster's sign-up form
+  enabled: false
 concurrency:
   runs:
     max_concurrent_runs: 4

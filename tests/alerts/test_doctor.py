@@ -63,7 +63,7 @@ def test_production_must_link_elsewhere_and_run_the_deployed_commit(mesh, watch,
     found = faults(watch.open())
     mesh.update("mesh.yaml", dagster_url="https://dagster.example.com")
 
-    assert "It runs commit 1111, but the mesh here is at 2222." in found["monitor"]
+    assert "It last ran on commit 1111, but the mesh here is at 2222." in found["monitor"]
     assert "only on this machine" in found["dagster_url"]
     assert "dagster_url" not in faults(watch.open())
 

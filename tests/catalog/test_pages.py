@@ -180,6 +180,13 @@ def test_columns_give_their_rules_nested_fields_and_what_is_not_enforced(mesh):
     assert "rows: between 1 and 9" in text and "not enforced" in text
 
 
+def test_a_placeholder_is_left_out_and_a_fault_can_be_reported(mesh):
+    mesh.update(SUBSCRIPTIONS_CONTRACT, description={"purpose": "TODO", "limitations": "TODO"})
+    site = site_of(mesh)
+    assert "TODO" not in site.everything
+    assert f"dmesh incidents open {SUBSCRIPTIONS} " in site.product(SUBSCRIPTIONS).text
+
+
 def test_an_observed_table_shows_its_last_look(mesh):
     mesh.update("billing/domain.yaml", products={"subscriptions_v1": {"observe": "subscriptions"}})
     mesh.subscriptions(10, grace=2)

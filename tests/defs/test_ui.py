@@ -13,7 +13,6 @@ def test_the_ui_shows_the_contract_and_the_refused_value(folder, dmesh):
         dev(folder / "dmesh-demo") as url,
         browser_page(viewport={"width": 1400, "height": 800}) as page,
     ):
-        page.add_init_script("localStorage.setItem('communityNux', '1')")
 
         def shows(text):
             expect(page.get_by_text(text).first).to_be_visible(timeout=90_000)

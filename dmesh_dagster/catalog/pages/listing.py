@@ -11,7 +11,7 @@ from dmesh_dagster.alerts.status import ProductStatus, SlaStatus
 from dmesh_dagster.catalog.addresses import page_of
 from dmesh_dagster.catalog.pages.columns import Fault, Field, faults, fields
 from dmesh_dagster.catalog.pages.history import History
-from dmesh_dagster.catalog.pages.words import look, spaced
+from dmesh_dagster.catalog.pages.words import filled_in, look, spaced
 from dmesh_dagster.changes import lifecycle
 from dmesh_dagster.contracts.findings import Finding
 from dmesh_dagster.contracts.model import Sla
@@ -48,8 +48,8 @@ class Listing:
     def purpose(self) -> str:
         contract, table = self.product.contract, self.product.table
         if len(contract.tables) > 1:  # then the contract's own purpose is that of them all
-            return table.description or contract.purpose or ""
-        return contract.purpose or table.description or ""
+            return filled_in(table.description) or filled_in(contract.purpose)
+        return filled_in(contract.purpose) or filled_in(table.description)
 
     @property
     def tone(self) -> str:

@@ -1,6 +1,7 @@
 """Every file of the site, as text."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from datetime import datetime
 from importlib.resources import files
@@ -26,7 +27,7 @@ from dmesh_dagster.pipeline.workspace import Workspace
 _FILTERS = (
     *(words.look, words.day, words.moment, words.span, words.percent, words.spaced, words.size),
     *(words.grouped, words.money, addresses.slug, addresses.web_address),
-    *(columns.quality_rule, tally),
+    *(words.filled_in, columns.quality_rule, tally, shlex.quote),
 )
 _FUNCTIONS = (
     *(words.count, page_of, charts.sla_chart, charts.runs_chart, charts.strip, columns.faults),

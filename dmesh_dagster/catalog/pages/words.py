@@ -60,6 +60,11 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def filled_in(text: str | None) -> str:
+    """Nothing, for the placeholder that a draft leaves."""
+    return "" if text is None or text.strip(" .\n").upper() in ("TODO", "TBD") else text
+
+
 def spaced(name: str) -> str:
     """`sourceAligned` and `source_aligned` are both "Source aligned"."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).capitalize()
