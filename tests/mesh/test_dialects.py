@@ -53,6 +53,7 @@ def test_a_star_stands_for_the_columns_that_the_team_may_read(mesh):
         ("select 1 as n,\nleft(cents, 2) as cents from T", "left(integer, integer)"),
         ("select 1 as n,\nstrftime(now(), '%U') as cents from T", "strftime"),
         ("select cents from T\nwhere status = id", "mixes text with a number"),
+        ("select length(status -> 'a') as cents from T", "brackets"),
         ("select cents from T\nwhere id", "must be a boolean"),
         ("select 1 as n,\nnothing + 1 as cents from T", "type of nothing is not known"),
         ("select sum(cents) filter (where id > 1) over () as cents from T", "FILTER"),
@@ -105,6 +106,15 @@ def test_a_sources_types_are_left_until_its_load(mesh):
     assert dialect_findings(opened) == []
     sources = {"source.subscriptions": (("day", "DATE"),)}
     assert "date_add" in transform_sql(opened, opened.products["billing.days_v1"], "trino", sources)
+
+
+def test_trinos_sql_knows_a_sources_types_on_duckdb(mesh):
+    mesh.product("billing.days_v1", [column("day", "date")], csv="day\n2026-01-01\n")
+    sql = "select cast(date_add('day', 1, day) as varchar) as next from source.days"
+    mesh.product("billing.next_v1", [column("next")], sql=f"-- dialect: trino\n{sql}")
+    billing = Publisher(mesh, "billing.next_v1")
+    ok(billing.publish())
+    assert billing.rows() == [("2026-01-02",)]
 
 
 def test_what_cannot_run_on_duckdb_is_an_error_and_fails_its_load(mesh):

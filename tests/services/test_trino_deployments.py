@@ -4,12 +4,11 @@ import pytest
 
 from dmesh_dagster.alerts.monitor import after_run
 from dmesh_dagster.engines.trino.cluster import Cluster
-from dmesh_dagster.errors import DmeshError
-from dmesh_dagster.mesh.settings.engine import STAGING, TrinoSettings
+from dmesh_dagster.errors import DmeshError, PassingError
+from dmesh_dagster.mesh.settings.engine import TrinoSettings
 from dmesh_dagster.pipeline.operations.maintenance import maintain
 from tests.support.meshes import MRR, MRR_SQL, NOW, SUBSCRIPTIONS, billing_mesh
 from tests.support.publishing import Publisher, broken, ok
-from tests.support.services import wait_until
 from tests.support.trino import REST_CATALOG
 
 pytestmark = pytest.mark.services
@@ -83,25 +82,15 @@ def test_doctor_asks_the_cluster_about_sql_in_its_own_dialect(folder, trino, dme
 
 
 def test_a_catalog_database_that_is_lost_during_a_load(folder, trino):
-    postgres, billing = trino.server.postgres, Publisher(billing_mesh(folder), SUBSCRIPTIONS)
+    billing = Publisher(billing_mesh(folder), SUBSCRIPTIONS)
     settings = trino.settings
     del settings["storage"]["state"]  # so that the fault can be recorded
     billing.files.update("mesh.yaml", **settings)
     billing.files.configure(MRR, retries=0)
     ok(billing.publish())
-    allow = f"ALTER DATABASE {trino.catalog} ALLOW_CONNECTIONS"
-
-    def cut(step):
-        if step == "checking":
-            sessions = f"pg_stat_activity WHERE datname = '{trino.catalog}'"
-            postgres.run(f"{allow} false; SELECT pg_terminate_backend(pid) FROM {sessions}")
-
-    try:
-        failed = billing.publish(MRR, progress=cut)
-    finally:
-        postgres.run(f"{allow} true")
-    assert (failed.result, failed.fault) == ("failed", "platform") and "catalog" in failed.error
+    failed = billing.publish(MRR, progress=lambda step: step == "checking" and trino.cut_off())
+    assert (failed.result, failed.fault) == ("failed", "platform")
+    assert "catalog" in failed.error
+    with trino.connect() as cluster, pytest.raises(PassingError, match="catalog's database"):
+        cluster.rows(f"SELECT id FROM {SUBSCRIPTIONS}")
     assert billing.ws.version(MRR) is None and MRR in after_run(billing.ws, billing.tick())
-    wait_until(lambda: ok(billing.publish(MRR)), str, 60)
-    with trino.connect() as cluster:
-        assert cluster.rows(f"SHOW TABLES FROM {STAGING}") == []

@@ -72,6 +72,7 @@ def test_transforms_checks_and_queries_run_in_the_cluster(folder, trino, dmesh):
     billing.files.update("billing/domain.yaml", grants=[grant | {"row_filter": "id < 4"}])
     assert query(sql, "--as", "finance").json[0]["email"] == "payer3@example.com"
     billing.files.update("billing/domain.yaml", grants=[])
+    assert query("select row(1, 2) as pair").json == [{"pair": [1, 2]}]
     for refused in (f"delete from {MRR}", 'select * from billing."subscriptions_v1$files"'):
         assert query(refused).code == 2
 

@@ -2,7 +2,6 @@
 
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from functools import partial
 
 import pytest
 
@@ -11,7 +10,7 @@ from dmesh_dagster.engines.trino.staging import land, typed_select
 from dmesh_dagster.errors import DmeshError, PassingError
 from dmesh_dagster.mesh.settings.engine import TrinoSettings
 from tests.support.reading import Misfit, column, of, table
-from tests.support.services import free_ports, wait_until
+from tests.support.services import free_ports
 
 pytestmark = pytest.mark.services
 
@@ -127,24 +126,6 @@ def test_a_time_limit(trino):
         pytest.raises(TrinoError, match="TIME_LIMIT"),
     ):
         cluster.rows(ENDLESS)
-
-
-def test_a_lost_catalog_database_is_a_passing_fault(trino):
-    trino.create_staging()
-    allow = f"ALTER DATABASE {trino.catalog} ALLOW_CONNECTIONS"
-    sessions = f"pg_stat_activity WHERE datname = '{trino.catalog}'"
-    with trino.connect() as cluster:
-        land(cluster, "SELECT 1 AS n", table(n="integer"), "batch")
-        read = partial(cluster.rows, "SELECT value0 FROM dmesh_staging.batch")
-        trino.server.postgres.run(
-            f"{allow} false; SELECT pg_terminate_backend(pid) FROM {sessions}"
-        )
-        try:
-            with pytest.raises(PassingError, match="catalog's database"):
-                read()
-        finally:
-            trino.server.postgres.run(f"{allow} true")
-        assert wait_until(read, str, 60) == [(1,)]
 
 
 def test_a_coordinator_that_is_away():

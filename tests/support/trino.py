@@ -178,6 +178,8 @@ class Server:
 
             def take():
                 for name in _CATALOGS:
+                    if (self.folder / f"{name}.cut").exists():
+                        continue
                     with suppress(Timeout):
                         stack.enter_context(FileLock(self.folder / f"{name}.lock", timeout=0))
                         return name
@@ -212,6 +214,15 @@ class Trino:
 
     def connect(self, user=None):
         return Cluster(TrinoSettings(**self.settings["engine"]["trino"]), user)
+
+    def cut_off(self):
+        """From its database, for good: Trino 434 would not connect again in any case."""
+        (self.server.folder / f"{self.catalog}.cut").touch()
+        self.server.postgres.run(
+            f"ALTER DATABASE {self.catalog} ALLOW_CONNECTIONS false;"
+            f" SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+            f" WHERE datname = '{self.catalog}'"
+        )
 
     def create_staging(self):
         """For tests with no mesh. Trino does not create the catalog's own tables."""

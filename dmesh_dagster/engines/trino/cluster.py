@@ -117,10 +117,9 @@ class Cluster:
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         return list(self.stream(sql)[1])
 
-    def execute(self, sql: str) -> int:
-        """Runs a statement to its end. Gives the number of rows that it wrote."""
-        result = self.rows(sql)
-        return int(result[0][0]) if result and result[0] else 0
+    def execute(self, sql: str) -> None:
+        """Runs a statement to its end."""
+        self.rows(sql)
 
     def columns(self, relation: str) -> list[tuple[str, str]]:
         """The name and type of each column."""
@@ -141,7 +140,8 @@ def _session(certificates: str) -> Any:
     class Trusting(Session):
         def request(self, *arguments: Any, **options: Any) -> Any:
             # Set on the session, it would give way to REQUESTS_CA_BUNDLE.
-            return super().request(*arguments, **options | {"verify": certificates or None})
+            options["verify"] = certificates or None
+            return super().request(*arguments, **options)
 
     return Trusting()
 
@@ -158,7 +158,10 @@ def _explained() -> Iterator[None]:
         if cause := _PASSING.get(error.error_name or ""):
             raise PassingError(cause) from None
         if _lost_database(str(error.failure_info)):
-            raise PassingError("Trino lost its connection to the catalog's database.") from None
+            raise PassingError(
+                "Trino lost its connection to the catalog's database.",
+                fix="If this goes on while the database is up, restart Trino's coordinator.",
+            ) from None
         if error.error_name == "CATALOG_NOT_FOUND":
             fix = "Set `engine.trino.catalog` to the name of its file in Trino's etc/catalog."
             raise DmeshError("Trino has no catalog of that name.", fix=fix) from None

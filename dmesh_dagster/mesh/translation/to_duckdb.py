@@ -65,18 +65,19 @@ _DAYS = "'year'|'quarter'|'month'|'week'|'day'"
 _UNITS = f"{_DAYS}|'hour'|'minute'|'second'"
 _LATER = "({2} + {1} * CAST('1 ' || {0} AS INTERVAL))"
 _TO_MILLISECONDS = "CAST(CAST({0} AS TIMESTAMP) + INTERVAL 500 MICROSECOND AS TIMESTAMP)"
+# Dates come last: the first entry is taken for a column whose type is not known.
 _TIMES = {
-    "+ - (date, interval) date": "CAST({0} {name} {1} AS DATE)",
     "+ - (timestamp|timestamptz|time|interval, interval) same": "({0} {name} {1})",
+    "+ - (date, interval) date": "CAST({0} {name} {1} AS DATE)",
     "* (integer, interval) interval": "({0} * {1})",
     "* (interval, integer) interval": "({0} * {1})",
-    f"date_add ({_DAYS}, integer, date) date": f"CAST({_LATER} AS DATE)",
     f"date_add ({_UNITS}, integer, timestamp) timestamp": _LATER,
     f"date_add ({_UNITS}, integer, timestamptz) timestamptz": _LATER,
+    f"date_add ({_DAYS}, integer, date) date": f"CAST({_LATER} AS DATE)",
     f"date_diff ({_UNITS}, moment, moment) integer": "date_sub({all})",  # whole units
-    f"date_trunc ({_DAYS}, date) date": "CAST(date_trunc({all}) AS DATE)",
     f"date_trunc ({_UNITS}, timestamp) timestamp": SAME,
     f"date_trunc ({_UNITS}, timestamptz) timestamptz": SAME,
+    f"date_trunc ({_DAYS}, date) date": "CAST(date_trunc({all}) AS DATE)",
     "year quarter month week day hour minute second (moment) integer": SAME,
     "day_of_month (moment) integer": "day({0})",
     "day_of_week dow dayofweek (moment) integer": "isodow({0})",

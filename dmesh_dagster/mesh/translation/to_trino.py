@@ -54,6 +54,7 @@ _TEXT = {
     "ltrim (text) text": r"regexp_replace({0}, '\A\p{Zs}+', '')",
     "rtrim (text) text": r"regexp_replace({0}, '\p{Zs}+\z', '')",
     "trim ltrim rtrim (text, text) text": SAME,
+    "left (text, positive) text": "substr({0}, 1, {1})",
     "left (text, integer) text": "substr({0}, 1, if({1} < 0, length({0}) + {1}, {1}))",
     "right (text, integer) text": (
         "substr({0}, if({1} < 0, 1 - {1}, greatest(length({0}) - {1}, 0) + 1))"
@@ -66,6 +67,7 @@ _TEXT = {
     ),
     "subscript (text, integer) text": "substr({0}, {1}, 1)",
     "slice (text, positive, positive) text": "substr({0}, {1}, {2} - {1} + 1)",
+    "replace (text, separator, text) text": SAME,  # these nest, so the text is named only once
     "replace (text, text, text) text": "if({1} = '', {0}, replace({all}))",
     "translate (text, text, text) text": SAME,
     "lpad rpad (text, integer, text) text": SAME,
@@ -157,6 +159,7 @@ _TIMES = {
     "seconds_between (moment, moment) double": (
         f"(({_microseconds(_AT[1])} - {_microseconds(_AT[0])}) / 1e6)"
     ),
+    "epoch_ms (moment) integer": f"({_microseconds(_AT[0])} / 1000)",
     "epoch_ms (integer) timestamp": (
         "date_add('millisecond', {0}, TIMESTAMP '1970-01-01 00:00:00.000000')"
     ),
@@ -189,6 +192,8 @@ _LISTS = {
     "map_keys (map) unknown[]": SAME,
     "contains list_contains array_contains list_has (list, any) boolean": _HOLDS,
     "in (any, list) boolean": _HOLDS.format("{1}", "{0}"),
+    "list_position (list, any) integer": "nullif(array_position({all}), 0)",
+    "list_append array_append (list, any) same": "concat(coalesce({0}, ARRAY[]), ARRAY[{1}])",
     "list_sort array_sort (list) same": "array_sort({0})",
     "list_reverse (list) same": "reverse({0})",
     "list_min (list) item": f"array_min({_PRESENT})",

@@ -76,6 +76,8 @@ class Writer:
         return None
 
     def _call(self, call: Call, node: exp.Expr) -> str:
+        if any(isinstance(each, exp.Lambda) for each in call.arguments):
+            raise UntranslatableError("an argument with -> in it must be put in brackets", node)
         signature = self._signature(call, node)
         for given, slot, words in (
             (call.distinct, "{distinct}", "DISTINCT"),

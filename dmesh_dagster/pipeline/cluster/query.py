@@ -26,7 +26,8 @@ def answer_in_cluster(
 def plain_value(value: Any) -> Any:
     """As DuckDB gives it. The client makes a tuple of a row."""
     if isinstance(value, tuple):
-        return dict(zip(vars(value)["_names"], map(plain_value, value), strict=True))
+        names, values = vars(value)["_names"], list(map(plain_value, value))
+        return values if None in names else dict(zip(names, values, strict=True))
     if isinstance(value, dict):
         return {key: plain_value(item) for key, item in value.items()}
     return list(map(plain_value, value)) if isinstance(value, list) else value

@@ -2,6 +2,7 @@
 
 from dmesh_dagster.contracts.model import Table
 from dmesh_dagster.engines.batch import Batch
+from dmesh_dagster.engines.duckdb import Connection
 from dmesh_dagster.engines.trino.cluster import TrinoError
 from dmesh_dagster.mesh.dialects import Columns
 from dmesh_dagster.mesh.model import SqlBuild
@@ -18,7 +19,7 @@ def run_in_cluster(
     load: Load, runner: ClusterRunner, build: SqlBuild, sources: dict[str, str], table: Table
 ) -> Batch:
     """`sources` are relations on the load's own DuckDB connection, by name."""
-    described = {name: _columns(load, rows) for name, rows in sources.items()}
+    described = {name: columns_of(load.con, rows) for name, rows in sources.items()}
     query = parse(transform_sql(load.ws.mesh, load.product, "trino", described))
     views: dict[str, str] = {}
     require_declared(load, tables_in(query, build.file), build.file)
@@ -35,7 +36,7 @@ def run_in_cluster(
             ) from None
 
 
-def _columns(load: Load, relation: str) -> Columns:
-    described = load.con.sql(f"FROM {relation}")
+def columns_of(con: Connection, relation: str) -> Columns:
+    described = con.sql(f"FROM {relation}")
     types = (str(type).replace("JSON", "VARCHAR") for type in described.types)  # as it is staged
     return tuple(zip(described.columns, types, strict=True))
