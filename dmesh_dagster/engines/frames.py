@@ -2,6 +2,7 @@
 
 import json
 import sys
+from importlib import import_module
 from typing import Any
 
 import pyarrow as pa
@@ -11,13 +12,14 @@ from dmesh_dagster.errors import DmeshError
 
 
 def to_arrow(frame: Any) -> pa.Table:
-    pandas = sys.modules.get("pandas")
+    # Importing it again waits for another thread that may be halfway through it.
+    pandas = import_module("pandas") if "pandas" in sys.modules else None
     if pandas and isinstance(frame, pandas.DataFrame):
         named = [name for name in frame.index.names if name and name not in frame.columns]
         frame = frame.reset_index(level=named) if named else frame
         columns = [_column(series) for _, series in frame.items()]
         table = pa.table(columns, names=[str(name) for name in frame.columns])
-    elif hasattr(frame, "__arrow_c_stream__"):
+    elif hasattr(frame, "__arrow_c_stream__") and not (pandas and isinstance(frame, pandas.Series)):
         table = pa.table(frame)
     else:
         raise DmeshError(f"Expected a DataFrame or an Arrow table, and got {type(frame).__name__}.")

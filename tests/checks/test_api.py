@@ -122,6 +122,8 @@ def test_validate_takes_a_frame_an_arrow_table_or_a_file(file, write):
 def test_bad_arguments_are_explained(file):
     with pytest.raises(dmesh.DmeshError, match="no table 'orders'"):
         dmesh.validate(file, GOOD, "orders")
+    with pytest.raises(dmesh.DmeshError, match="got Series"):
+        dmesh.validate(file, pd.Series([1]))
     with pytest.raises(dmesh.DmeshError, match="got list"):
         dmesh.validate(file, [1])
     with pytest.raises(dmesh.DmeshError, match="The contract comes first"):
