@@ -12,6 +12,7 @@ from dmesh_dagster.changes.checklist import change_findings
 from dmesh_dagster.changes.contract_proposals import contract_proposals
 from dmesh_dagster.changes.decisions import FOLDER, Answer, Decision, read_decisions
 from dmesh_dagster.changes.git import Files, Repository
+from dmesh_dagster.changes.next_loads import load_notes
 from dmesh_dagster.changes.proposal import Proposal
 from dmesh_dagster.changes.routing import State, Verdict, judge
 from dmesh_dagster.contracts.findings import Finding, Severity
@@ -82,7 +83,7 @@ def run_gate(root: Path, ref: str | None, now: datetime, files: Files | None = N
         settings=base.settings,
         verdicts=tuple(sorted(verdicts, key=lambda v: (order.index(v.state), v.proposal.subject))),
         findings=tuple(brought),
-        notes=tuple(notes),
+        notes=(*notes, *load_notes(base, head)),
     )
 
 

@@ -37,6 +37,17 @@ def test_a_routine_change_needs_its_version_and_nobody(repo):
     assert ran.code == 0 and "low risk, approved automatically" in ran.out
 
 
+def test_it_says_what_a_change_asks_of_the_next_load(repo):
+    repo.mesh.configure(SUBSCRIPTIONS, mode="append")
+    assert repo.gate("--format", "json").json["notes"] == []
+    repo.commit()
+    repo.mesh.configure(SUBSCRIPTIONS, mode="replace")
+    repo.add_column()
+    ran = repo.gate()
+    assert ran.code == 0 and "from `mode: append` to replace" in ran.out
+    assert f"dmesh changes drift {SUBSCRIPTIONS}" in ran.out
+
+
 def test_the_warnings_that_a_change_brings_are_shown_and_do_not_block(repo):
     repo.mesh.write(MRR_SQL, f"select sum(cents) as mrr from {SUBSCRIPTIONS} where status = 'PAID'")
     ran = repo.gate()
