@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from sqlglot import Dialect, ErrorLevel, TokenType, exp
-from sqlglot.tokens import Token
+from sqlglot.tokenizer_core import Token
 
 from dmesh_dagster.mesh.sql import line_of
 
