@@ -1,6 +1,5 @@
 """A load that loses its source or a worker fails with the cause, publishes nothing and alerts."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -69,19 +68,28 @@ def test_a_lost_worker(folder, trino):
     watch = Watch(mesh)
     watch.run(SUBSCRIPTIONS)
 
-    def is_running():
+    def running_query():
+        """Its id, and the number of nodes that share the stage that groups its rows."""
         with trino.connect() as cluster:
-            assert cluster.rows(
-                "SELECT 1 FROM system.runtime.queries"
-                " WHERE state = 'RUNNING' AND query LIKE 'CREATE TABLE%MAX(%'"
+            [(query, nodes)] = cluster.rows(
+                "SELECT query_id, count(DISTINCT node_id) FROM system.runtime.tasks"
+                " JOIN system.runtime.queries q USING (query_id)"
+                " WHERE q.state = 'RUNNING' AND query LIKE 'CREATE TABLE%MAX(%'"
+                " GROUP BY query_id, stage_id HAVING count(*) > 1 ORDER BY 2 DESC LIMIT 1"
             )
+        return query, nodes
 
     with ThreadPoolExecutor() as pool:
         with trino.server.node():
             trino.server.wait_for_workers(3)
-            running = pool.submit(watch.run, MRR, minutes=1)
-            wait_until(is_running, str, 120)
-            time.sleep(3)  # for its tasks to reach the workers
+            for minute in range(1, 20):  # Trino can be late to use a worker that has just joined
+                running = pool.submit(watch.run, MRR, minutes=minute)
+                query, nodes = wait_until(running_query, str, 120)
+                if nodes == 3:
+                    break
+                with trino.connect() as cluster:
+                    cluster.execute(f"CALL system.runtime.kill_query('{query}', 'Too few nodes')")
+                running.result()
         running.result()
     trino.server.wait_for_workers(2)
     assert "Trino lost a worker" in last_error(watch, MRR)
