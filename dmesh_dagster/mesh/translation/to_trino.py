@@ -159,7 +159,6 @@ _TIMES = {
     "seconds_between (moment, moment) double": (
         f"(({_microseconds(_AT[1])} - {_microseconds(_AT[0])}) / 1e6)"
     ),
-    "epoch_ms (moment) integer": f"({_microseconds(_AT[0])} / 1000)",
     "epoch_ms (integer) timestamp": (
         "date_add('millisecond', {0}, TIMESTAMP '1970-01-01 00:00:00.000000')"
     ),
