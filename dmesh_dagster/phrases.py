@@ -1,6 +1,7 @@
-"""Counts and lists, as messages say them."""
+"""Counts, lists, times and users' text, as messages say them."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 
 def count_of(count: int, noun: str) -> str:
@@ -10,3 +11,7 @@ def count_of(count: int, noun: str) -> str:
 def listed(names: Sequence[str], most: int = 12) -> str:
     more = len(names) - most
     return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def show_time(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

@@ -19,8 +19,8 @@ from dmesh_dagster.alerts.incidents import (
 )
 from dmesh_dagster.alerts.runs import holding
 from dmesh_dagster.alerts.steps import MONITOR, consult_trino
+from dmesh_dagster.mesh.graph import all_inputs
 from dmesh_dagster.mesh.model import Product
-from dmesh_dagster.mesh.pauses import all_inputs
 from dmesh_dagster.pipeline.sla import history
 from dmesh_dagster.pipeline.sla.measure import COSTLY, Measurement, measure
 from dmesh_dagster.pipeline.sla.verdicts import SlaState

@@ -21,7 +21,7 @@ from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.settings.alerting import Alerting, Smtp
 from dmesh_dagster.mesh.settings.base import expand
 from dmesh_dagster.mesh.settings.files import MeshFile
-from dmesh_dagster.pipeline.sla.verdicts import show_time
+from dmesh_dagster.phrases import show_time
 
 if TYPE_CHECKING:
     from apprise import NotifyBase

@@ -11,8 +11,8 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from dmesh_dagster.alerts.escalation import Progress, Step
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.model import Mesh
+from dmesh_dagster.phrases import show_time
 from dmesh_dagster.pipeline.sla.measure import CHEAP
-from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.storage.state.incidents import incident_events, incidents
 from dmesh_dagster.storage.state.schema import insert_new
 

@@ -18,10 +18,9 @@ from dmesh_dagster.changes.rules import Bump, Rule
 from dmesh_dagster.contracts import loader
 from dmesh_dagster.mesh.graph import affected_consumers
 from dmesh_dagster.mesh.model import Consumer, Mesh, Product
-from dmesh_dagster.phrases import count_of
+from dmesh_dagster.phrases import count_of, show_time
 from dmesh_dagster.pipeline.evolution import registry
 from dmesh_dagster.pipeline.evolution.in_force import deployed_standing, takes_effect
-from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.state import registrations
 

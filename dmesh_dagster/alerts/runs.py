@@ -22,6 +22,7 @@ from dmesh_dagster.checks.render import describe_violation
 from dmesh_dagster.checks.report import Report, Violation
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.errors import location
+from dmesh_dagster.mesh.graph import made_from
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.pipeline.openlineage.sending import queue_lineage
 from dmesh_dagster.pipeline.outcome import Fault, Result
@@ -104,19 +105,11 @@ def _open(
     )
     earlier = open_incident(connection, product.key, cause)
     number = raise_condition(connection, ws.mesh, condition, at)
-    for key in _made_from(products, product.key):  # whether or not this run would have built them
+    for key in made_from(products, product.key):  # whether or not this run would have built them
         hold_back(connection, number, key, at)
     if attempt.partition:
         waiting = {*(earlier.partitions if earlier else ()), attempt.partition}
         change(connection, number, partitions=sorted(waiting))
-
-
-def _made_from(products: Mapping[str, Product], key: str) -> list[str]:
-    reached = {key: None}
-    for other, product in products.items():  # each comes after its inputs
-        if any(each in reached for each in product.inputs):
-            reached[other] = None
-    return list(reached)[1:]
 
 
 def _release(connection: Connection, table: str) -> None:

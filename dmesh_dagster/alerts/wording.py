@@ -14,8 +14,7 @@ from dmesh_dagster.checks.render import printable
 from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.mesh.graph import affected_columns
 from dmesh_dagster.mesh.model import Consumer, Mesh, Product
-from dmesh_dagster.phrases import count_of, listed
-from dmesh_dagster.pipeline.sla.verdicts import show_time
+from dmesh_dagster.phrases import count_of, listed, show_time
 from dmesh_dagster.storage.versions import Version
 
 _MOST_LISTED = 10

@@ -9,7 +9,7 @@ from dmesh_dagster.cli.linting import Lint
 from dmesh_dagster.contracts.findings import Finding, Severity
 from dmesh_dagster.governance.checklist import Item
 from dmesh_dagster.governance.policies import POLICIES
-from dmesh_dagster.phrases import listed
+from dmesh_dagster.phrases import count_of, listed
 
 _COLOURS = {Severity.ERROR: "bold red", Severity.WARNING: "yellow"}
 _MARKS = {
@@ -61,7 +61,7 @@ def _item_lines(item: Item) -> Iterator[Text]:
 def _summary(lint: Lint, passed: bool) -> Iterator[Text]:
     counts = [(lint.count(severity), severity.value) for severity in Severity]
     counts.append((len(lint.unenforced), "unenforced rule"))
-    found = ", ".join(f"{n:,} {word}{'s' * (n != 1)}" for n, word in counts if n) or "No findings"
+    found = ", ".join(count_of(n, word) for n, word in counts if n) or "No findings"
     states = Counter(lint.states.values())
     products = ", ".join(f"{count:,} {state}" for state, count in sorted(states.items()))
     mark = ("✓ ", "green") if passed else ("✗ ", "bold red")

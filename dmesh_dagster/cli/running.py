@@ -16,11 +16,10 @@ from dmesh_dagster.cli.options import console
 from dmesh_dagster.defs.assets import Steps
 from dmesh_dagster.defs.launch import materialize
 from dmesh_dagster.errors import location
-from dmesh_dagster.mesh.graph import downstream
-from dmesh_dagster.phrases import count_of, listed
+from dmesh_dagster.mesh.graph import made_from
+from dmesh_dagster.phrases import count_of, listed, show_time
 from dmesh_dagster.pipeline.observed import NOTICE, Look
 from dmesh_dagster.pipeline.outcome import Outcome, Result
-from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.pipeline.workspace import Workspace
 
 Line = tuple[str, str]  # text and style
@@ -129,10 +128,7 @@ def _lines(ws: Workspace, ran: Ran) -> Iterator[Line]:
 def _aftermath(ws: Workspace, ran: Ran) -> Iterator[str]:
     key, version = ran.table, ws.version(ran.table)
     owned = ws.served().get(key) or ws.mesh.unregistered.get(key)
-    waiting: list[str] = []  # in running order, as in the alert
-    for other in downstream(ws.mesh, key):
-        if not {key, *waiting}.isdisjoint(ws.mesh.products[other].inputs):
-            waiting.append(other)
+    waiting = made_from(ws.mesh.products, key)
     facts = [
         f"Still serving: the version of {show_time(version.published_at)}."
         if version

@@ -9,6 +9,7 @@ from dmesh_dagster.contracts.model import DataType, Kind
 from dmesh_dagster.engines.batch import Batch
 from dmesh_dagster.engines.duckdb import Connection, explained, one_row
 from dmesh_dagster.engines.sql import quote_text
+from dmesh_dagster.phrases import count_of
 
 
 def finer_digits(type: DataType) -> Callable[[str], str] | None:
@@ -42,7 +43,7 @@ def note_finer_digits(con: Connection, batch: Batch) -> Batch:
     with explained("Cannot read the data"):
         found = one_row(con, f"SELECT {', '.join(counts.values())} FROM {batch.relation}")
     notes = (
-        f"{name}: digits below a microsecond were dropped in {count:,} row{'s' * (count != 1)}, "
+        f"{name}: digits below a microsecond were dropped in {count_of(count, 'row')}, "
         "as a table holds no finer time. To keep them, declare a string."
         for name, count in zip(counts, found, strict=True)
         if count

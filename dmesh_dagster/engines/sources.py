@@ -18,6 +18,7 @@ from dmesh_dagster.engines.untyped import files_relation
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.settings.base import expand
 from dmesh_dagster.mesh.settings.sources import SourceSettings
+from dmesh_dagster.phrases import count_of
 
 
 def read_source(
@@ -74,7 +75,7 @@ def reach_source(source: SourceSettings, folder: Path) -> str:
         count = len(s3.find(path, source.s3, written))
     else:
         count = len(_local_files(written, folder))
-    return f"{count:,} file{'s' * (count > 1)}"
+    return count_of(count, "file")
 
 
 def _local_files(written: str, folder: Path) -> list[DataFile]:

@@ -49,6 +49,26 @@ def downstream(mesh: Mesh, key: str) -> tuple[str, ...]:
     return _ordered(mesh, reached - {key})
 
 
+def all_inputs(products: Mapping[str, Product], product: Product) -> list[str]:
+    """The tables that its rows come from, however indirectly, the nearest first."""
+    found = dict.fromkeys(product.inputs)
+    waiting = list(found)
+    while waiting:
+        if upstream := products.get(waiting.pop(0)):
+            waiting += [key for key in upstream.inputs if key not in found]
+            found |= dict.fromkeys(upstream.inputs)
+    return list(found)
+
+
+def made_from(products: Mapping[str, Product], key: str) -> list[str]:
+    """The tables that take rows from this one, however indirectly, in running order."""
+    reached = {key: None}
+    for other, product in products.items():  # each comes after its inputs
+        if any(each in reached for each in product.inputs):
+            reached[other] = None
+    return list(reached)[1:]
+
+
 def affected_columns(
     mesh: Mesh, key: str, columns: Collection[str] | None = None
 ) -> dict[str, frozenset[str] | None]:

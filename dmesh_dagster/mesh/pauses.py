@@ -3,21 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from dmesh_dagster.mesh.graph import all_inputs
 from dmesh_dagster.mesh.model import Product
 from dmesh_dagster.mesh.promises import Promise, promises
 
 _NEED_NEW_DATA = ("freshness", "completeness")
-
-
-def all_inputs(products: Mapping[str, Product], product: Product) -> list[str]:
-    """The tables that its rows come from, however indirectly, the nearest first."""
-    found = dict.fromkeys(product.inputs)
-    waiting = list(found)
-    while waiting:
-        if upstream := products.get(waiting.pop(0)):
-            waiting += [key for key in upstream.inputs if key not in found]
-            found |= dict.fromkeys(upstream.inputs)
-    return list(found)
 
 
 def with_inputs_pauses(products: Mapping[str, Product], product: Product) -> list[Promise]:

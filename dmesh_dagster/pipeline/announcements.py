@@ -2,8 +2,7 @@
 
 from sqlalchemy import Connection
 
-from dmesh_dagster.phrases import count_of, listed
-from dmesh_dagster.pipeline.sla.verdicts import show_time
+from dmesh_dagster.phrases import count_of, listed, show_time
 from dmesh_dagster.storage.state.announcements import announcements
 from dmesh_dagster.storage.versions import DEGRADED, Version
 

@@ -7,6 +7,7 @@ import typer
 from dmesh_dagster.cli import reading_options as reading
 from dmesh_dagster.cli.options import MeshOption, NowOption, console, read_now
 from dmesh_dagster.errors import location
+from dmesh_dagster.phrases import count_of
 
 if TYPE_CHECKING:
     from dmesh_dagster.onboarding.adding import Added, Slot
@@ -66,8 +67,8 @@ def _print(slot: "Slot", draft: "Draft", added: "Added") -> None:
     from dmesh_dagster.checks.render import printable
 
     out = console()
-    count = len(draft.columns)
-    out.print(f"✓ Drafted {slot.key}, with {count} column{'s' * (count != 1)}", style="bold green")
+    columns = count_of(len(draft.columns), "column")
+    out.print(f"✓ Drafted {slot.key}, with {columns}", style="bold green")
     for path in added.written:
         out.print(f"  wrote {location(path)}")
     if sensitive := [column.name for column in draft.columns if column.sensitive]:

@@ -10,6 +10,7 @@ from dmesh_dagster.engines.formats.header import filled
 from dmesh_dagster.engines.formats.rows import MAX_ROW_BYTES, TOO_LONG
 from dmesh_dagster.engines.options import setting
 from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.phrases import count_of
 
 _ROW_LINES = 20
 
@@ -85,7 +86,7 @@ def _ragged(text: Text, layout: Layout, line: int, cells: list[str]) -> DmeshErr
     else:
         fix = "The row may be cut off, or be a note that does not belong in the table."
     return DmeshError(
-        f"The row on line {line} has {len(cells)} cell{'s' * (len(cells) != 1)}, "
+        f"The row on line {line} has {count_of(len(cells), 'cell')}, "
         f"and the header has {len(layout.names)}.",
         fix=fix,
         file=text.file,

@@ -15,13 +15,13 @@ from dmesh_dagster.checks.report import Violation
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Contract
 from dmesh_dagster.mesh.model import Product
+from dmesh_dagster.phrases import show_time
 from dmesh_dagster.pipeline.evolution.registry import (
     contract_in,
     merged_decisions,
     record_registrations,
 )
 from dmesh_dagster.pipeline.load import Load
-from dmesh_dagster.pipeline.sla.verdicts import show_time
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.home import is_scratch
 from dmesh_dagster.storage.state import registrations

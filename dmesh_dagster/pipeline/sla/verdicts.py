@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from functools import singledispatch
@@ -19,6 +19,7 @@ from dmesh_dagster.mesh.promises import (
     Promise,
     Volume,
 )
+from dmesh_dagster.phrases import show_time
 
 Observation = Mapping[str, Any]  # as JSON holds it, and never with a sensitive value
 _EVENING = timedelta(hours=6)  # a load this long before a deadline counts, even before midnight
@@ -54,10 +55,6 @@ def judge(promise: Promise, found: Observation, registered_at: datetime, now: da
         note = f" Rows dated in the future, which do not count: {future:,}."
         return replace(verdict, message=verdict.message + note)
     return verdict
-
-
-def show_time(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 @singledispatch
