@@ -15,3 +15,8 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 
 def show_time(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def printable(text: str) -> str:
+    """Spells out line breaks, terminal escapes and invisible characters."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

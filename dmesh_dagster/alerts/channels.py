@@ -16,12 +16,11 @@ from urllib.parse import parse_qs, urlsplit
 from dmesh_dagster.alerts.environment import may_reach
 from dmesh_dagster.alerts.outbox import Message
 from dmesh_dagster.alerts.recipients import Channel
-from dmesh_dagster.checks.render import printable
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.settings.alerting import Alerting, Smtp
 from dmesh_dagster.mesh.settings.base import expand
 from dmesh_dagster.mesh.settings.files import MeshFile
-from dmesh_dagster.phrases import show_time
+from dmesh_dagster.phrases import printable, show_time
 
 if TYPE_CHECKING:
     from apprise import NotifyBase

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from dmesh_dagster.alerts.incidents import Condition, sync_conditions
-from dmesh_dagster.checks.render import printable
 from dmesh_dagster.checks.verdict import quoted
-from dmesh_dagster.phrases import listed
+from dmesh_dagster.phrases import listed, printable
 from dmesh_dagster.pipeline.identity.coverage import Coverage, measure_coverage, unmapped_file
 from dmesh_dagster.pipeline.identity.provisional import derived_through, mark_derived
 from dmesh_dagster.pipeline.workspace import Workspace

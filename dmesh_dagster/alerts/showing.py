@@ -18,9 +18,8 @@ from dmesh_dagster.alerts.observing import LOOK_CAUSES
 from dmesh_dagster.alerts.runs import RUN_CAUSES
 from dmesh_dagster.alerts.telling import superior_at
 from dmesh_dagster.alerts.wording import Wording
-from dmesh_dagster.checks.render import printable
 from dmesh_dagster.contracts.durations import show_duration
-from dmesh_dagster.phrases import count_of, show_time
+from dmesh_dagster.phrases import count_of, printable, show_time
 from dmesh_dagster.pipeline.workspace import Workspace
 
 _CLOSED_BY_A_RUN = (*RUN_CAUSES, *LOOK_CAUSES, "freshness", "correctness", "completeness")

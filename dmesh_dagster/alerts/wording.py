@@ -10,11 +10,10 @@ from dmesh_dagster.alerts.escalation import Step
 from dmesh_dagster.alerts.incidents import Incident
 from dmesh_dagster.alerts.outbox import Message, Tone
 from dmesh_dagster.alerts.recipients import contact_of, first_contact
-from dmesh_dagster.checks.render import printable
 from dmesh_dagster.contracts.durations import show_duration
 from dmesh_dagster.mesh.graph import affected_columns
 from dmesh_dagster.mesh.model import Consumer, Mesh, Product
-from dmesh_dagster.phrases import count_of, listed, show_time
+from dmesh_dagster.phrases import count_of, listed, printable, show_time
 from dmesh_dagster.storage.versions import Version
 
 _MOST_LISTED = 10

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from dmesh_dagster.checks.groups import check_groups
-from dmesh_dagster.checks.render import describe_violation, printable
+from dmesh_dagster.checks.render import describe_violation
 from dmesh_dagster.checks.report import Report
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Contract
+from dmesh_dagster.phrases import printable
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from dmesh_dagster.checks.report import UNDECLARED, Report, Violation
 from dmesh_dagster.contracts.findings import Severity
-from dmesh_dagster.phrases import listed
+from dmesh_dagster.phrases import listed, printable
 
 
 def describe(report: Report) -> list[str]:
@@ -35,8 +35,3 @@ def describe_violation(violation: Violation) -> str:
     place = f"  {violation.place}" if violation.place else ""
     subject = violation.column or violation.table
     return printable(f"{label}{subject}: {violation.message}{first}{place}")
-
-
-def printable(text: str) -> str:
-    """Spells out line breaks, terminal escapes and invisible characters."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

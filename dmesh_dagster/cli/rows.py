@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from datetime import date, time
 from decimal import Decimal
 
-from dmesh_dagster.checks.render import printable
+from dmesh_dagster.phrases import printable
 
 Rows = Iterable[Sequence[object]]
 _FORMULA = re.compile(r"\s*([=@]|[+-].*[^\d\s.,()+-])", re.DOTALL)

@@ -10,14 +10,14 @@ from rich.text import Text
 
 from dmesh_dagster.alerts.incidents import get_incident
 from dmesh_dagster.alerts.monitor import after_run
-from dmesh_dagster.checks.render import describe, printable
+from dmesh_dagster.checks.render import describe
 from dmesh_dagster.checks.report import Report
 from dmesh_dagster.cli.options import console
 from dmesh_dagster.defs.assets import Steps
 from dmesh_dagster.defs.launch import materialize
 from dmesh_dagster.errors import location
 from dmesh_dagster.mesh.graph import made_from
-from dmesh_dagster.phrases import count_of, listed, show_time
+from dmesh_dagster.phrases import count_of, listed, printable, show_time
 from dmesh_dagster.pipeline.observed import NOTICE, Look
 from dmesh_dagster.pipeline.outcome import Outcome, Result
 from dmesh_dagster.pipeline.workspace import Workspace

@@ -3,13 +3,13 @@
 import dagster as dg
 
 from dmesh_dagster.checks.groups import TABLE_GROUP, check_groups
-from dmesh_dagster.checks.render import describe_violations, printable
+from dmesh_dagster.checks.render import describe_violations
 from dmesh_dagster.checks.report import Report, Violation
 from dmesh_dagster.contracts.findings import Severity
 from dmesh_dagster.contracts.model import Contract, Table
 from dmesh_dagster.defs.contracts import table_of
 from dmesh_dagster.defs.names import as_text
-from dmesh_dagster.phrases import count_of
+from dmesh_dagster.phrases import count_of, printable
 
 
 def check_specs(key: dg.AssetKey, contract: Contract, table: Table) -> list[dg.AssetCheckSpec]:

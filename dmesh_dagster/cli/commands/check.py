@@ -20,7 +20,7 @@ from dmesh_dagster.cli.reading_options import (
     Sheet,
 )
 from dmesh_dagster.errors import DmeshError, location
-from dmesh_dagster.phrases import count_of
+from dmesh_dagster.phrases import count_of, printable
 
 if TYPE_CHECKING:
     from dmesh_dagster.checks.assignment import Files
@@ -129,7 +129,7 @@ def _for_table(file: Path, table: str) -> Path:
 
 
 def _print(reports: Mapping[str, "Report"], saved: Mapping[str, Path], strict: bool) -> None:
-    from dmesh_dagster.checks.render import describe, printable
+    from dmesh_dagster.checks.render import describe
 
     out = console()
     for name, report in reports.items():

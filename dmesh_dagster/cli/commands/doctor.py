@@ -16,6 +16,7 @@ from dmesh_dagster.cli.options import (
     read_now,
 )
 from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.phrases import printable
 
 if TYPE_CHECKING:
     from dmesh_dagster.alerts.installation import Checked
@@ -43,7 +44,6 @@ def command(
 
 def _print_checks(checks: "list[Checked]") -> None:
     """One cause, such as a database that is down, fails many checks and is given once."""
-    from dmesh_dagster.checks.render import printable
 
     out, first_with = console(), dict[str, str]()
     for area, group in groupby(checks, key=lambda check: check.area):

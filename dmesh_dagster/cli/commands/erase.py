@@ -17,7 +17,7 @@ from dmesh_dagster.cli.options import (
     read_now,
 )
 from dmesh_dagster.errors import DmeshError
-from dmesh_dagster.phrases import count_of
+from dmesh_dagster.phrases import count_of, printable
 
 if TYPE_CHECKING:
     from dmesh_dagster.pipeline.identity.erasure import Erasure
@@ -45,7 +45,6 @@ def command(
     """Erase one person from tables, old versions, refused rows, previews and reports."""
     from dmesh_dagster.alerts.channels import ALERT_FILE
     from dmesh_dagster.alerts.monitor import after_run
-    from dmesh_dagster.checks.render import printable
     from dmesh_dagster.mesh.locate import find_root
     from dmesh_dagster.pipeline.identity.erasure import erase, plan_erasure
     from dmesh_dagster.pipeline.identity.finding import choose_entity

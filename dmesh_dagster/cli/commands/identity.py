@@ -10,13 +10,13 @@ from dmesh_dagster.cli.options import (
     print_json,
     read_now,
 )
+from dmesh_dagster.phrases import printable
 
 
 def command(
     mesh: MeshOption = None, format: FormatOption = Format.TEXT, now: NowOption = None
 ) -> None:
     """Show each bridge's coverage, and columns that look alike. Exit 1 if coverage falls short."""
-    from dmesh_dagster.checks.render import printable
     from dmesh_dagster.mesh.locate import find_root
     from dmesh_dagster.pipeline.identity.survey import survey
     from dmesh_dagster.pipeline.workspace import Workspace

@@ -13,7 +13,7 @@ from dmesh_dagster.cli.options import (
     print_json,
     read_now,
 )
-from dmesh_dagster.phrases import count_of, listed
+from dmesh_dagster.phrases import count_of, listed, printable
 
 if TYPE_CHECKING:
     from dmesh_dagster.catalog.metrics.mesh import Metrics
@@ -34,7 +34,6 @@ def command(
     from pydantic_core import to_jsonable_python
 
     from dmesh_dagster.catalog.metrics.mesh import mesh_metrics
-    from dmesh_dagster.checks.render import printable
     from dmesh_dagster.cli.rows import print_table
     from dmesh_dagster.mesh.locate import find_root
     from dmesh_dagster.pipeline.workspace import Workspace

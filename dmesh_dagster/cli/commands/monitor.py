@@ -15,6 +15,7 @@ from dmesh_dagster.cli.options import (
     print_json,
     read_now,
 )
+from dmesh_dagster.phrases import printable
 
 if TYPE_CHECKING:
     from dmesh_dagster.alerts.monitor import Pass
@@ -36,7 +37,6 @@ def command(
     """
     from dmesh_dagster.alerts.as_json import pass_json
     from dmesh_dagster.alerts.monitor import monitor_pass
-    from dmesh_dagster.checks.render import printable
     from dmesh_dagster.mesh.locate import find_root
     from dmesh_dagster.pipeline.workspace import Workspace
 

@@ -7,7 +7,7 @@ import typer
 from dmesh_dagster.cli import reading_options as reading
 from dmesh_dagster.cli.options import MeshOption, NowOption, console, read_now
 from dmesh_dagster.errors import location
-from dmesh_dagster.phrases import count_of
+from dmesh_dagster.phrases import count_of, printable
 
 if TYPE_CHECKING:
     from dmesh_dagster.onboarding.adding import Added, Slot
@@ -64,7 +64,6 @@ def command(
 
 
 def _print(slot: "Slot", draft: "Draft", added: "Added") -> None:
-    from dmesh_dagster.checks.render import printable
 
     out = console()
     columns = count_of(len(draft.columns), "column")

@@ -13,6 +13,7 @@ from dmesh_dagster.cli.options import (
     read_now,
 )
 from dmesh_dagster.errors import DmeshError
+from dmesh_dagster.phrases import printable
 
 _REQUESTED = "requested"
 
@@ -34,7 +35,7 @@ def command(
 ) -> None:
     """In an emergency, publish one refused batch. One person asks, and another approves."""
     from dmesh_dagster.alerts.monitor import after_run
-    from dmesh_dagster.checks.render import describe, printable
+    from dmesh_dagster.checks.render import describe
     from dmesh_dagster.mesh.locate import find_root
     from dmesh_dagster.pipeline.operations.release import approve_release, request_release
     from dmesh_dagster.pipeline.outcome import Result

@@ -14,7 +14,7 @@ from dmesh_dagster.cli.options import (
     print_json,
     read_now,
 )
-from dmesh_dagster.phrases import count_of
+from dmesh_dagster.phrases import count_of, printable
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -46,7 +46,6 @@ def command(
     """Show each table's health and SLAs, open incidents, and whether alerts get through."""
     from dmesh_dagster.alerts.as_json import status_json
     from dmesh_dagster.alerts.status import mesh_status
-    from dmesh_dagster.checks.render import printable
     from dmesh_dagster.mesh.locate import find_root
     from dmesh_dagster.pipeline.workspace import Workspace
 
