@@ -63,7 +63,7 @@ def row_condition(product: Product, grant: Grant) -> str | None:
     fix = "Write one condition on the table's columns, such as region = 'EU'."
     try:
         condition, *more = sqlglot.parse(grant.row_filter, dialect="duckdb")
-    except SqlglotError:
+    except (SqlglotError, RecursionError):
         raise DmeshError("The row filter cannot be read.", fix=fix) from None
     if more or not isinstance(condition, exp.Condition) or condition.find(exp.Query, exp.AggFunc):
         raise DmeshError("The row filter is not a plain condition.", fix=fix)

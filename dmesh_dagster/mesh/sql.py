@@ -35,6 +35,8 @@ def parse_query(sql: str, file: Path, dialect: str = "duckdb") -> exp.Expr:
     """The tree is shared between callers: copy it before changing it."""
     try:
         parsed = sqlglot.parse(sql, dialect=dialect)
+    except RecursionError:  # a compiled sqlglot does not wrap it
+        raise too_deep(file) from None
     except ParseError as error:
         if isinstance(error.__cause__, RecursionError):
             raise too_deep(file) from None

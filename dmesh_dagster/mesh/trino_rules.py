@@ -56,7 +56,7 @@ def rule_in_trino(sql: str, table: Table, now: datetime) -> str:
             dated = isinstance(node, exp.CurrentDate) or node.name.lower() == "today"
             node.replace(exp.cast(stopped, "date") if dated else stopped)
         written = write_plainly(query, "duckdb")
-    except SqlglotError as error:
+    except (SqlglotError, RecursionError) as error:
         raise DmeshError(f"it cannot be read ({str(error).splitlines()[0]})") from None
     return translate(written, "duckdb", "trino", table.place.file, tables={BATCH: table})
 

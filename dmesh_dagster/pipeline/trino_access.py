@@ -146,7 +146,7 @@ def _tables(query: str, catalog: str) -> list[str]:
     """The history has no session's schema, so a table that is named without one is not seen."""
     try:
         parsed = sqlglot.parse_one(query, dialect="trino")
-    except SqlglotError:
+    except (SqlglotError, RecursionError):
         return []  # its tables' last use stays as it was
     if not (isinstance(parsed, exp.Query) or parsed.find(exp.Select)):
         return []

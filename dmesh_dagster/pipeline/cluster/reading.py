@@ -54,7 +54,7 @@ def views_for(mesh: Mesh, publication: Publication, team: str | None) -> dict[st
 def parse(sql: str) -> exp.Expr:
     try:
         queries = parse_plainly(sql, "trino")
-    except SqlglotError as error:
+    except (SqlglotError, RecursionError) as error:
         raise DmeshError(f"This is not Trino SQL: {str(error).partition(chr(10))[0]}") from None
     writes = any(each.find(exp.DML, exp.DDL, exp.Command, exp.Into) for each in queries)
     if len(queries) != 1 or writes or not isinstance(queries[0], exp.Query | exp.Values):

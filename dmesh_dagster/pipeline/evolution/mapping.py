@@ -57,7 +57,7 @@ def plan_of(old: Table, new: Table, settings: Parity, position: str | None) -> P
 def _expression(sql: str, old: Table) -> str:
     try:
         parsed, *more = sqlglot.parse(sql, dialect="duckdb")
-    except SqlglotError:
+    except (SqlglotError, RecursionError):
         parsed, more = None, []
     if (
         more
