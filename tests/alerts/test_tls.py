@@ -1,8 +1,11 @@
 """Channels that need TLS, against servers on loopback."""
 
 import re
+import ssl
+from types import SimpleNamespace
 
 import pytest
+import trustme
 from aiosmtpd.smtp import AuthResult
 
 from dmesh_dagster.alerts.channels import send
@@ -10,7 +13,6 @@ from dmesh_dagster.alerts.outbox import Message
 from dmesh_dagster.alerts.recipients import Channel
 from dmesh_dagster.errors import DmeshError
 from dmesh_dagster.mesh.settings.files import MeshFile
-from tests.support.certificates import Certificate
 from tests.support.inboxes import mail_server, webhook
 from tests.support.meshes import NOW
 
@@ -19,7 +21,12 @@ EMAIL = Channel("email", "email", "oncall@example.com")
 
 @pytest.fixture(scope="module")
 def certificate(tmp_path_factory):
-    return Certificate.make(tmp_path_factory.mktemp("tls"))
+    """A server's TLS context, and the file of the private authority that signed it."""
+    authority, file = trustme.CA(), tmp_path_factory.mktemp("tls") / "authority.pem"
+    authority.cert_pem.write_to_path(file)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return SimpleNamespace(context=context, file=file)
 
 
 def settings(**alerts):
@@ -37,7 +44,7 @@ def check_login(server, session, envelope, mechanism, login):
 def test_email_goes_over_tls_with_a_login_and_only_to_a_trusted_server(
     security, certificate, monkeypatch
 ):
-    context = certificate.server_context()
+    context = certificate.context
     starttls = {"tls_context": context, "require_starttls": True}
     implicit = {"ssl_context": context, "auth_require_tls": False}  # it knows only of STARTTLS
     options = starttls if security == "starttls" else implicit
@@ -65,7 +72,7 @@ def test_email_goes_over_tls_with_a_login_and_only_to_a_trusted_server(
 def test_teams_gets_a_card_in_which_a_cell_is_only_text(certificate, monkeypatch):
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate.file))
     body = "status holds '[pay](https://example.com)' and '<at>boss@example.com</at>'"
-    with webhook(certificate.server_context()) as teams:
+    with webhook(certificate.context) as teams:
         url = f"workflows://127.0.0.1:{teams.server_port}/flow/signature"
         send(settings(), Channel("notify[0]", "notify", url), Message("Refused", body), NOW)
     [(path, payload)] = teams.received
