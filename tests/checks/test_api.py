@@ -146,3 +146,20 @@ def test_the_command_does_without_the_slow_imports(write):
     )
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ran.returncode == 1 and ran.stdout.endswith("False\n")
+
+
+def test_a_table_is_read_while_another_thread_is_importing_pandas():
+    script = """
+import sys, threading
+import pyarrow as pa
+from dmesh_dagster.engines.frames import to_arrow
+
+table = pa.table({"id": pa.nulls(2)})
+assert "pandas" not in sys.modules
+threading.Thread(target=__import__, args=["pandas"]).start()
+while "pandas" not in sys.modules:
+    pass
+print(len(to_arrow(table)))
+"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert ran.stdout == "2\n", ran.stderr
