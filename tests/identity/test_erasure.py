@@ -12,22 +12,12 @@ from dmesh_dagster.mesh.entities import Each
 from dmesh_dagster.pipeline.identity import erasure
 from dmesh_dagster.pipeline.identity.traces import digest_of, key_trace
 from dmesh_dagster.pipeline.publish import publish
+from tests.support.identities import files_holding
 from tests.support.meshes import NOW, column
 from tests.support.publishing import ok
 
 LOGGED = ("--by", "privacy", "--reason", "request 12", "--now", NOW.isoformat())
 THEIR_KEY = 7654321
-
-
-def files_holding(home, *texts):
-    def content(file):
-        unpacked = (
-            str(duckdb.read_parquet(str(file)).fetchall()) if file.suffix == ".parquet" else ""
-        )
-        return file.read_bytes() + unpacked.encode()
-
-    files = (file for file in home.rglob("*") if file.is_file())
-    return [file for file in files if any(str(text).encode() in content(file) for text in texts)]
 
 
 @pytest.fixture
@@ -72,6 +62,8 @@ def test_past_reports_and_alerts_keep_only_the_values_that_others_hold(held, dme
     ok(held.map([(1, 1), (2, THEIR_KEY)]))
     quoting = {file.name for file in files_holding(held.home, "Tromsø", r"Troms\u00f8")}
     assert {"alerts.log", "report.json"} <= quoting
+    (report,) = held.home.glob("refused/web.homes_v1/*/report.json")
+    report.with_name(".report.json.1").write_bytes(report.read_bytes()[:-9])  # as a crash leaves it
 
     assert dmesh("erase", held.id(2), *LOGGED).code == 0
     assert files_holding(held.home, "Tromsø", r"Troms\u00f8", THEIR_KEY) == []

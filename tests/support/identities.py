@@ -1,5 +1,7 @@
 """Customers, a bridge from their legacy numbers, visits by that number, and what is derived."""
 
+import duckdb
+
 from dmesh_dagster.alerts.incidents import open_incidents
 from dmesh_dagster.alerts.monitor import after_run
 from tests.support.meshes import column, empty_mesh
@@ -68,3 +70,14 @@ def identity_mesh(folder):
     files.product(BOARD, [column("n", "integer")], sql=f"select n from {COHORTS}")
     files.consume("web", BRIDGE)
     return Identities(files, BRIDGE)
+
+
+def files_holding(home, *texts):
+    def content(file):
+        unpacked = (
+            str(duckdb.read_parquet(str(file)).fetchall()) if file.suffix == ".parquet" else ""
+        )
+        return file.read_bytes() + unpacked.encode()
+
+    files = (file for file in home.rglob("*") if file.is_file())
+    return [file for file in files if any(str(text).encode() in content(file) for text in texts)]

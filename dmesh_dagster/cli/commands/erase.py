@@ -55,7 +55,7 @@ def command(
         raise DmeshError("An erasure cannot be undone, and is logged.", fix=fix)
     moment = read_now(now)
     ws = Workspace.open(find_root(mesh), moment)
-    erasure = plan_erasure(ws, choose_entity(ws.mesh, entity), id)
+    erasure = plan_erasure(ws, choose_entity(ws.mesh, entity), id, moment)
     if not dry_run:
         erase(ws, erasure, ws.home / ALERT_FILE, by=read_by(by), reason=reason, now=moment)
         after_run(ws, moment)
@@ -69,6 +69,7 @@ def command(
                 "outdated": erasure.outdated,
                 "dangling": [{"table": t, "rows": n} for t, n in erasure.person.dangling.items()],
                 "previews": erasure.previews,
+                "refused_elsewhere": erasure.refused_elsewhere,
                 "faults": erasure.faults,
             }
         )
@@ -84,7 +85,8 @@ def _headline(erasure: "Erasure", dry_run: bool) -> str:
         return f"Dry run: nothing was changed. To erase {whom}, give --reason instead."
     if erasure.faults:
         return f"✗ Could not erase {whom} everywhere. Mend what is below, and run this again."
-    return f"✓ Erased {whom}. Every later load leaves them out."
+    where = " from what this worker can reach" if erasure.refused_elsewhere else ""
+    return f"✓ Erased {whom}{where}. Every later load leaves them out."
 
 
 def _details(erasure: "Erasure") -> Iterator[str]:
@@ -108,6 +110,11 @@ def _details(erasure: "Erasure") -> Iterator[str]:
         yield (
             f"! {key}: {count_of(count, 'row')} of others will point at nothing."
             " Clear that in its source, or its next load is refused."
+        )
+    for key in erasure.refused_elsewhere:
+        yield (
+            f"! {key}: has refused rows outside this home, which were not searched."
+            " Run this on each worker that has a home of its own."
         )
     yield from (f"✗ {fault}" for fault in erasure.faults)
     if erasure.outdated:

@@ -24,6 +24,7 @@ from dmesh_dagster.pipeline.identity.finding import (
     Stored,
     find_person,
     refused_condition,
+    refused_elsewhere,
     refused_files,
     stored_tables,
 )
@@ -50,10 +51,11 @@ class Erasure:
     rebuilt: list[Product]
     outdated: list[str]  # other derived tables, whose figures count them until the next run
     previews: int
+    refused_elsewhere: list[str]  # tables whose refused rows another worker may keep
     faults: list[str] = field(default_factory=list)  # where they may still be
 
 
-def plan_erasure(ws: Workspace, entity: str, id: str) -> Erasure:
+def plan_erasure(ws: Workspace, entity: str, id: str, now: datetime) -> Erasure:
     tables = stored_tables(ws, entity)
     person = find_person(ws, entity, id, tables)
     # After an earlier erasure, nothing shows any longer which tables they were in.
@@ -65,7 +67,9 @@ def plan_erasure(ws: Workspace, entity: str, id: str) -> Erasure:
     ]
     rebuilt = [p for p in derived if any(column.sensitive for column in p.table.columns)]
     outdated = [product.key for product in derived if product not in rebuilt]
-    erasure = Erasure(person, tables, rebuilt, outdated, len(_previews(ws)))
+    keys = [table.key for table in tables] + [product.key for product in rebuilt]
+    elsewhere = refused_elsewhere(ws, keys, now)
+    erasure = Erasure(person, tables, rebuilt, outdated, len(_previews(ws)), elsewhere)
     erasure.faults += (
         f"{table.key} is not stored by dmesh. Its owner must erase them from it."
         for table in tables

@@ -1,7 +1,7 @@
 """Finds every stored row of one person. It changes nothing."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -27,6 +27,8 @@ from dmesh_dagster.pipeline.identity.traces import (
     traces_of,
 )
 from dmesh_dagster.pipeline.workspace import Workspace
+from dmesh_dagster.storage.home import REFUSED
+from dmesh_dagster.storage.state.attempts import attempts
 from dmesh_dagster.storage.state.identity import erased_keys
 from dmesh_dagster.storage.views import declared_rows
 
@@ -108,7 +110,21 @@ def stored_tables(ws: Workspace, entity: str) -> list[Stored]:
 
 
 def refused_files(ws: Workspace, key: str) -> list[Path]:
-    return sorted((ws.home / "refused" / key).glob("*/*.parquet"))
+    return sorted((ws.home / REFUSED / key).glob("*/*.parquet"))
+
+
+def refused_elsewhere(ws: Workspace, keys: Collection[str], now: datetime) -> list[str]:
+    """The tables with a refused batch that is still kept, but not in this home."""
+    if ws.state.dialect.name == "sqlite":  # it has only the one home
+        return []
+    query = select(attempts.c.table_name, attempts.c.refused_batch).where(
+        attempts.c.table_name.in_(keys),
+        attempts.c.refused_batch.is_not(None),
+        attempts.c.finished_at > now - ws.storage.keep_refused_for,
+    )
+    with ws.state.connect() as connection:
+        refusals = connection.execute(query).all()
+    return sorted({key for key, folder in refusals if not (ws.home / folder).exists()})
 
 
 def refused_condition(con: Connection, person: Person, traces: list[Trace], file: Path) -> str:

@@ -20,6 +20,7 @@ from dmesh_dagster.pipeline.identity.finding import Person, refused_files
 from dmesh_dagster.pipeline.identity.traces import UUID, digest_of
 from dmesh_dagster.pipeline.workspace import Workspace
 from dmesh_dagster.storage.disk import write_whole
+from dmesh_dagster.storage.home import REFUSED
 from dmesh_dagster.storage.state.attempts import attempts
 from dmesh_dagster.storage.state.identity import coverage
 from dmesh_dagster.storage.state.incidents import incident_events, incidents
@@ -71,7 +72,7 @@ def erase_quotations(
     # The reports go last, since they are what tells a second try which values to look for.
     _redact_alert_file(alert_file, redactions)
     for key, redaction in redactions.items():
-        _redact_refusals(ws.home / "refused" / key, redaction)
+        _redact_refusals(ws.home / REFUSED / key, redaction)
     with ws.state.begin() as connection:
         for key, redaction in redactions.items():
             _redact_state(connection, key, redaction)
@@ -101,12 +102,19 @@ def _held_by_nobody(ws: Workspace, key: str) -> frozenset[str]:
 
 def _quoted_in_reports(ws: Workspace, key: str) -> Iterator[tuple[str, str]]:
     """Each column and value."""
+    for report in filter(None, _reports(ws, key)):
+        for violation in report["violations"]:
+            values = (each["value"] for each in violation["values"])
+            yield from ((violation["column"], v) for v in values if v and v != ERASED)
+
+
+def _reports(ws: Workspace, key: str) -> Iterator[Any]:
+    """This home's too, since an erasure on another worker may have redacted the shared ones."""
     with ws.state.connect() as connection:
         for table in (attempts, looks):
-            for report in connection.scalars(select(table.c.report).filter_by(table_name=key)):
-                for violation in report["violations"] if report else ():
-                    values = (each["value"] for each in violation["values"])
-                    yield from ((violation["column"], v) for v in values if v and v != ERASED)
+            yield from connection.scalars(select(table.c.report).filter_by(table_name=key))
+    for file in (ws.home / REFUSED / key).glob("*/report.json"):
+        yield json.loads(file.read_bytes())
 
 
 def _redact_state(connection: Connection, key: str, redaction: _Redaction) -> None:
@@ -129,6 +137,8 @@ def _redact_state(connection: Connection, key: str, redaction: _Redaction) -> No
 
 
 def _redact_refusals(folder: Path, redaction: _Redaction) -> None:
+    for draft in folder.glob("*/.report.json.*"):  # left by a crash
+        draft.unlink(missing_ok=True)
     for file in folder.glob("*/report.json"):
         report = json.loads(file.read_bytes())
         if (cleaned := redaction.data(report)) != report:

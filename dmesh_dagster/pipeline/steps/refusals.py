@@ -12,6 +12,7 @@ from dmesh_dagster.pipeline.load import Load
 from dmesh_dagster.pipeline.runner import LocalRunner
 from dmesh_dagster.pipeline.steps.deletions import table_to_read
 from dmesh_dagster.pipeline.steps.validate import BAD_ROWS
+from dmesh_dagster.storage.disk import write_whole
 from dmesh_dagster.storage.home import REFUSED
 
 WHOLE_BATCH = "batch.parquet"
@@ -20,7 +21,7 @@ _MOST_ROWS = 1_000_000  # for each rule of the whole table
 
 def keep_refused(load: Load, report: Report, releasable: Batch | None) -> Path:
     folder = _new_folder(load)
-    (folder / "report.json").write_text(json.dumps(report.to_json(), indent=2), encoding="utf-8")
+    write_whole(folder / "report.json", json.dumps(report.to_json(), indent=2))
     found = [load.folder / BAD_ROWS] if (load.folder / BAD_ROWS).exists() else []
     for index, query in enumerate(load.offending):
         found.append(load.folder / f"offending{index}.parquet")
