@@ -47,6 +47,8 @@ def wait_until(ready, log, seconds):
 @contextmanager
 def running(command, log, ready, stop_signal, **options):
     """Starts a server, waits until `ready()` raises nothing, and stops it afterwards."""
+    # A background job inherits SIGINT as ignored, and Dagster then ignores SIGTERM too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with log.open("wb") as output:
         server = subprocess.Popen(command, stdout=output, stderr=output, cwd=log.parent, **options)
     try:
@@ -54,7 +56,10 @@ def running(command, log, ready, stop_signal, **options):
         yield server
     finally:
         server.send_signal(stop_signal)
-        server.wait()
+        try:
+            server.wait(120)
+        finally:
+            server.kill()
 
 
 @dataclass
