@@ -1,5 +1,6 @@
 """Erasure when the state and catalog are in PostgreSQL, and the tables in S3."""
 
+import json
 import subprocess
 
 import duckdb
@@ -82,3 +83,6 @@ def test_refused_rows_in_another_home_are_named_and_go_when_it_is_run_there(
     assert (there.code, there.json["refused_elsewhere"]) == (0, [])
     assert files_holding(other.home, *THEIRS) == []
     assert len(duckdb.read_parquet(str(refused.refused_rows))) == 1
+    log = [json.loads(line) for line in dmesh("audit", "export").out.splitlines()]
+    ends = [entry["details"] for entry in log if entry["kind"] == "erasure-end"]
+    assert [end["complete"] for end in ends] == [False, True]

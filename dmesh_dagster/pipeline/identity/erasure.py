@@ -104,7 +104,7 @@ def erase(
         derived = {later for key in searched for later in downstream(ws.mesh, key)}
         erase_quotations(ws, person, sorted(searched | derived), alert_file)
     with ws.state.begin() as connection:
-        details = {"by": by, "complete": not erasure.faults}
+        details = {"by": by, "complete": not (erasure.faults or erasure.refused_elsewhere)}
         audit.append(connection, "erasure-end", person.entity, details, now)
 
 
